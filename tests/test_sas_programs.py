@@ -181,3 +181,21 @@ def test_a_library_reads_the_workbook_just_exported(tmp_path):
     program = DATA + "proc export outfile='o.xlsx'; sheet='s'; run; libname l xlsx 'o.xlsx'; data e; set l.s;"
     made = sas.run(program, folder=tmp_path).datasets
     pd.testing.assert_frame_equal(made["d"], made["e"])
+
+
+@pytest.mark.parametrize(
+    "step",
+    ["data a; set d(firstobs=2 obs=3); where x > 2;", "proc sort data=d(firstobs=2 obs=3) out=a; by x; where x > 2;"],
+)
+def test_obs_counts_the_rows_that_where_leaves(step):
+    data = pd.DataFrame({"x": [1.0, 2, 3, 4, 5, 6]})
+    assert sas.run(step, {"d": data}).datasets["a"].x.tolist() == [4, 5]
+    script = sas.translate(step).replace('"d.csv"', "data")
+    exec(script, scope := {"data": data})
+    assert scope["a"].x.tolist() == [4, 5]
+
+
+def test_print_numbers_rows_as_the_data_set_does():
+    data = {"d": pd.DataFrame({"x": [5, 1, 7, 2, 9]}, index=list("abcde"))}
+    assert sas.run("proc print; where x > 4;", data).tables["Print"].Obs.tolist() == [1, 3, 5]
+    assert sas.run("proc print data=d(firstobs=4);", data).tables["Print"].Obs.tolist() == [4, 5]

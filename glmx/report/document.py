@@ -16,23 +16,26 @@ LEVEL = ".12g"
 
 @dataclass(frozen=True)
 class Table:
-    """`headings` and `formats` go by column. A format is "p" for a p-value, or as for `format`, such as ".2f"."""
+    """`values` has an array for each column, and `headings` and `formats` go by column too.
+
+    A format is "p" for a p-value, or as for `format`, such as ".2f".
+    """
 
     name: str
     title: str
-    frame: pd.DataFrame
+    values: Mapping[str, Any]
     headings: Mapping[str, str] = field(default_factory=dict)
     formats: Mapping[str, str] = field(default_factory=dict)
 
     def columns(self) -> list[tuple[str, bool, list[str]]]:
         """For each column: its heading, whether it holds numbers, and its cells as text."""
         shown = []
-        for name, column in self.frame.items():
+        for name, column in self.values.items():
             values = column.tolist()
             is_numeric = column.dtype.kind in "iuf"
-            layout = self.formats.get(str(name)) or _layout(values if is_numeric else [])
+            layout = self.formats.get(name) or _layout(values if is_numeric else [])
             cells = [_cell(value, layout, "." if is_numeric and layout != LEVEL else "") for value in values]
-            shown.append((self.headings.get(str(name), str(name)), is_numeric, cells))
+            shown.append((self.headings.get(name, name), is_numeric, cells))
         return shown
 
 
@@ -43,6 +46,13 @@ class Figure:
     name: str
     title: str
     draw: Callable[[], Any]
+
+
+def canvas(width: float, height: float) -> Any:
+    """A matplotlib figure that pyplot does not keep."""
+    from matplotlib.figure import Figure as Canvas
+
+    return Canvas(figsize=(width, height), layout="constrained")
 
 
 @dataclass(frozen=True)
@@ -64,11 +74,15 @@ def _layout(values: list[float]) -> str:
     return next((f".{d}f" for d in range(4) if finite and all(round(v, d) == v for v in finite)), "")
 
 
+def printable(text: str) -> str:
+    return text if text.isprintable() else "".join(character if character.isprintable() else " " for character in text)
+
+
 def _cell(value: object, layout: str, missing: str) -> str:
     if pd.isna(value):
         return missing
     if not isinstance(value, numbers.Real) or isinstance(value, bool):
-        return "".join(character if character.isprintable() else " " for character in str(value))
+        return printable(str(value))
     number = float(value)
     if layout == "p":
         return "<.0001" if number < 1e-4 else f"{number:.4f}"

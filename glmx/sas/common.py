@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from glmx.errors import suggestion
 from glmx.sas import options
 from glmx.sas.formats import FormatUse, format_uses
-from glmx.sas.nodes import By, Call, DataSet, Expression
+from glmx.sas.nodes import By, DataSet, Expression, operation
 from glmx.sas.options import Note
 from glmx.sas.parser import parse
 from glmx.sas.source import SasError, Statement
@@ -16,9 +16,8 @@ from glmx.sas.source import SasError, Statement
 class Input:
     """The rows that a procedure reads. `Session.rows` and `Session.groups` fetch them."""
 
-    data: DataSet  # named "_last_" when DATA= is absent
+    data: DataSet  # named "_last_" when DATA= is absent; its `where` includes the WHERE statement
     by: By | None = None
-    where: Expression | None = None
     formats: tuple[FormatUse, ...] = ()
 
 
@@ -28,7 +27,11 @@ def where_of(statement: Statement, earlier: Expression | None) -> Expression:
     if words[:1] != ["also"]:
         return parse(statement.rest, "where")
     added = parse(statement.rest.part(statement.rest.text.lower().index("also") + 4), "where")
-    return added if earlier is None else Call("both", (earlier, added), statement.line, is_operator=True)
+    return _both(earlier, added)
+
+
+def _both(earlier: Expression | None, added: Expression) -> Expression:
+    return added if earlier is None else operation("both", earlier, added)
 
 
 def unsupported(statement: Statement, place: str, known: Collection[str]) -> SasError:
@@ -42,14 +45,14 @@ def split_body(
     procedure: str, data: DataSet | None, line: int, body: Sequence[Statement], own: Collection[str], note: Note
 ) -> tuple[Input, list[Statement]]:
     """Read the shared statements, and hand back those in `own`. Any other is an error."""
-    found, left = Input(data or DataSet("_last_", line)), []
+    found, left, where = Input(data or DataSet("_last_", line)), [], None
     for statement in body:
         if statement.keyword in own:
             left.append(statement)
         elif statement.keyword == "by":
             found = replace(found, by=options.by(statement.rest))
         elif statement.keyword == "where":
-            found = replace(found, where=where_of(statement, found.where))
+            where = where_of(statement, where)
         elif statement.keyword == "format":
             found = replace(found, formats=found.formats + format_uses(statement.rest))
         elif statement.keyword == "label":
@@ -57,4 +60,6 @@ def split_body(
             note(statement.line, "LABEL changes no result and was skipped.")
         else:
             raise unsupported(statement, f"of PROC {procedure}", [*own, "by", "where", "format", "label"])
+    if where is not None:  # OBS= and FIRSTOBS= count the rows that WHERE leaves.
+        found = replace(found, data=replace(found.data, where=_both(found.data.where, where)))
     return found, left

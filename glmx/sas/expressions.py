@@ -13,7 +13,7 @@ from glmx.errors import suggestion
 from glmx.sas import frames
 from glmx.sas.formats import Format, find_format, find_informat
 from glmx.sas.functions import FUNCTIONS, OPERATORS, UNGUARDED, Function
-from glmx.sas.nodes import Call, Constant, Expression, Variable
+from glmx.sas.nodes import Call, Constant, Expression, Variable, operation
 from glmx.sas.source import SasError
 
 Values = dict[str, Any]
@@ -36,9 +36,9 @@ class Slot:
     def missing(self) -> float | str:
         return "" if self.kind == "t" else math.nan
 
-
-def operation(name: str, *arguments: Expression, line: int = 0) -> Call:
-    return Call(name, arguments, line, is_operator=True)
+    @property
+    def dtype(self) -> type:
+        return object if self.kind == "t" else float
 
 
 class Scope:
@@ -64,7 +64,7 @@ class Scope:
             slot = self.declare(str(name), "t" if frames.is_text(column) else "n", line)
             slot.is_set = True
             if slot.kind == "t" and not slot.width:
-                slot.width = max(map(len, column.dropna().unique()), default=1)
+                slot.width = max((len(text) for text in column.unique() if isinstance(text, str)), default=1)
 
     def bind(self, node: Expression, wanted: str) -> Expression:
         """With names in lower case, and conversions to the kind `wanted` written out."""
@@ -238,4 +238,4 @@ def rows_where(frame: pd.DataFrame, condition: Expression | None, formats: Mappi
     values = {key: frames.values_of(frame[scope.slots[key].name]) for key in scope.first_use}
     with np.errstate(all="ignore"):
         kept = np.broadcast_to(evaluator(bound)(values), len(frame)).astype(bool)
-    return frame[kept].reset_index(drop=True)
+    return frame[kept]

@@ -12,7 +12,6 @@ import pandas as pd
 
 from glmx.errors import GlmxError, suggestion
 from glmx.readers import read_table
-from glmx.sas import functions
 from glmx.sas.formats import EPOCH, Format, FormatUse, best, find_format
 from glmx.sas.nodes import By, SortKey
 from glmx.sas.source import SasError
@@ -44,21 +43,24 @@ def load(data: Any, spellings: Iterable[str] = (), **reading: Any) -> pd.DataFra
 def _stored(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = pd.Series(np.asarray(column), name=column.name)
-    if column.dtype == object:
-        column = column.convert_dtypes() if column.notna().any() else column
+    if column.dtype == object and pd.api.types.infer_dtype(column) != "string" and column.notna().any():
+        column = column.convert_dtypes()
     if column.dtype.kind == "M":
         return (column.dt.tz_localize(None) - pd.Timestamp(EPOCH)) / pd.Timedelta(days=1)
+    if column.dtype == np.float64:
+        return column
     if column.dtype.kind in "biuf":
-        numbers = column.to_numpy(dtype=float, na_value=np.nan)
-        if column.dtype.kind in "bf" or not (np.abs(numbers) > 2**53).any():  # long identifiers stay distinct as text
-            return pd.Series(numbers)
+        numbers = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
+        is_long = column.dtype.kind in "iu" and ((numbers > 2**53) | (numbers < -(2**53))).any()
+        if not is_long:  # long identifiers stay distinct as text
+            return pd.Series(numbers, copy=False)
     codes, labels = pd.factorize(column)
     return _labelled(codes, [str(label).rstrip(" ") for label in labels])
 
 
 def _labelled(codes: np.ndarray, labels: list[str]) -> pd.Series:
     """Each distinct text is converted once. A code of -1 is missing."""
-    return pd.Series(series_of(np.array([*labels, ""], dtype=object)).array.take(codes), copy=False)
+    return taken(series_of(np.array([*labels, ""], dtype=object)), codes)
 
 
 def is_text(column: pd.Series | np.ndarray) -> bool:
@@ -73,7 +75,14 @@ def values_of(column: pd.Series) -> np.ndarray:
 def series_of(values: np.ndarray) -> pd.Series:
     if is_text(values):
         return pd.Series(np.where(values == "", np.nan, values), dtype="str")
-    return pd.Series(np.where(np.isinf(values), np.nan, values), copy=False)
+    infinite = np.isinf(values)
+    return pd.Series(np.where(infinite, np.nan, values) if infinite.any() else values, copy=False)
+
+
+def taken(column: pd.Series, rows: np.ndarray) -> pd.Series:
+    """The values at the positions `rows`, where -1 gives a missing one."""
+    values = pd.api.extensions.take(column.values, rows, allow_fill=True)
+    return pd.Series(values, dtype=column.dtype, copy=False) if is_text(column) else series_of(values)
 
 
 def find(columns: Iterable[str], name: str, line: int) -> str:
@@ -152,13 +161,16 @@ def formatted(frame: pd.DataFrame, name: str) -> pd.Series:
     return _labelled(codes, list(labels)).set_axis(frame.index).rename(name)
 
 
-def label_codes(frame: pd.DataFrame, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """`formatted` as codes, -1 where missing, and the labels in the order that they appear."""
-    layout, column = formats_of(frame).get(name.lower()), frame[name]
-    codes, values = pd.factorize(column.array)
+def label_codes(frame: pd.DataFrame, name: str, by_value: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """`formatted` as codes, -1 where missing, and the labels: as they appear, or by the least value that has each."""
+    layout, column = formats_of(frame).get(name.lower()), frame[name].values
+    codes, distinct = pd.factorize(column)
+    values = np.asarray(distinct)
+    order = np.argsort(values) if by_value else np.arange(len(values))
     label = layout.label if layout else str if is_text(column) else best
-    merged, labels = pd.factorize(np.array([label(value) or None for value in values.tolist()], dtype=object))
-    return np.append(merged, -1)[codes], labels
+    merged = np.full(len(values) + 1, -1)
+    merged[order], labels = pd.factorize(np.array([label(x) or None for x in values[order].tolist()], dtype=object))
+    return merged[codes], labels
 
 
 def shown(frame: pd.DataFrame) -> pd.DataFrame:
@@ -188,6 +200,5 @@ def group_starts(frame: pd.DataFrame, by: By, name: str) -> np.ndarray:
     return starts
 
 
-def label_of(frame: pd.DataFrame, name: str, value: float | str) -> str:
-    layout = formats_of(frame).get(name.lower(), Format("$" if is_text(frame[name]) else "best"))
-    return str(functions.put(value, layout))
+def format_of(frame: pd.DataFrame, name: str) -> Format:
+    return formats_of(frame).get(name.lower(), Format("$" if is_text(frame[name]) else "best"))

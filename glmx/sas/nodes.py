@@ -30,6 +30,15 @@ class Call:
 Expression = Constant | Variable | Call
 
 
+def operation(name: str, *arguments: Expression, line: int = 0) -> Call:
+    return Call(name, arguments, line, is_operator=True)
+
+
+def is_list(name: str) -> bool:
+    """Whether the name stands for variables that depend on the data, as a--c, x: and _NUMERIC_ do."""
+    return name.endswith(":") or "--" in name or name.lower() in ("_all_", "_numeric_", "_character_")
+
+
 @dataclass(frozen=True)
 class Option:
     """`name(arguments) = value`, not yet interpreted."""
@@ -75,6 +84,10 @@ class Effect:
     def key(self) -> tuple[tuple[str, ...], ...]:
         """Equal for effects that differ only in order or case."""
         return tuple(tuple(sorted(name.lower() for name in names)) for names in (self.crossed, self.nested))
+
+    @property
+    def is_intercept(self) -> bool:
+        return str(self).lower() in ("int", "intercept")
 
     def __str__(self) -> str:
         return "*".join(self.crossed) + (f"({'*'.join(self.nested)})" if self.nested else "")

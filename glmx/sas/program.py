@@ -100,7 +100,7 @@ def _parse_step(statements: Sequence[Statement], note: Note) -> ParsedStep:
         hint = suggestion(name, map(str.upper, PROCEDURES))
         raise SasError(head.line, f"PROC {name.upper()} is not supported. {hint}")
     for statement in statements:
-        if MAKES_DATA.search(re.sub(r"""'[^']*'|"[^"]*\"""", "", statement.source.text)):
+        if MAKES_DATA.search(statement.source.unquoted):
             raise cannot_make_data(name, statement.line)
     return ParsedStep(name.upper(), tuple(statements), None, None)
 

@@ -13,9 +13,10 @@ from glmx.files import StagedFiles
 from glmx.report.document import Section, listing
 from glmx.report.document_html import page
 from glmx.sas.environment import Environment
+from glmx.sas.output import Step
 from glmx.sas.program import ParsedStep, bounded_nesting, cannot_make_data, parse_program
 from glmx.sas.script import Script, Untranslatable
-from glmx.sas.session import Session, Step
+from glmx.sas.session import Session
 from glmx.sas.source import SasError, Statement
 
 File = str | os.PathLike[str]
@@ -106,8 +107,6 @@ def run(
             elif item.procedure is None:
                 _skip(item, session.environment)
                 session.environment.ods.end_procedure()
-            elif item.procedure.run is None:
-                raise SasError(item.line, f"PROC {item.name} is not supported.")
             else:
                 with session.step(item.name, item.line), bounded_nesting(item.line):
                     item.procedure.run(item.parsed, session)
@@ -146,8 +145,6 @@ def translate(text: str, data: Mapping[str, Any] | None = None, *, folder: File 
 def _translate_step(step: ParsedStep, script: Script) -> None:
     if step.procedure is None:
         return _skip(step, script.environment)
-    if step.procedure.translate is None:
-        raise SasError(step.line, f"PROC {step.name} is not supported.")
     try:
         with bounded_nesting(step.line):
             step.procedure.translate(step.parsed, script)

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from glmx.errors import GlmxError
+from glmx.report.document import printable
+from glmx.sas.catalogue import Catalogue, member_file
 from glmx.sas.common import Input
 from glmx.sas.environment import Environment
 from glmx.sas.expressions import Scope
 from glmx.sas.functions import FUNCTIONS, OPERATORS
-from glmx.sas.nodes import Constant, DataSet, Expression, Variable
-from glmx.sas.session import member_file, stand_in_for
-from glmx.sas.source import SasError, Statement
+from glmx.sas.nodes import Constant, DataSet, Expression, Variable, is_list
+from glmx.sas.source import Statement
 
 IMPORTS = {
     "io": "import io",
@@ -59,14 +60,13 @@ def block_literal(text: str) -> str:
 class Script:
     def __init__(self, stand_ins: Mapping[str, Any], folder: Path) -> None:
         self.environment = Environment(folder, lambda line, message: self.comment(f"Line {line}: {message}"))
-        self.stand_ins = stand_ins
+        self.catalogue = Catalogue(stand_ins)
         self.statements: Sequence[Statement] = ()  # of the step being translated, with the ODS statements before it
         self.definitions: list[Statement] = []  # FILENAME and PROC FORMAT, which delegated steps may need
         self.lines: list[str] = []
         self._imports: set[str] = set()
         self._names: dict[str, str] = {}
         self._spellings: dict[str, str] = {}
-        self._last = next(iter(stand_ins)) if len(stand_ins) == 1 else None
 
     def add(self, *lines: str) -> None:
         self.lines += lines
@@ -74,11 +74,11 @@ class Script:
         self._imports.update(name for name in IMPORTS if re.search(rf"(?<![\w.]){name}\.", code))
 
     def comment(self, text: str) -> None:
-        self.lines.append("# " + "".join(c if c.isprintable() else " " for c in text))
+        self.lines.append("# " + printable(text))
 
     def variable(self, name: str) -> str:
         """The one spelling that the script uses for a variable."""
-        if name.endswith(":") or "--" in name or name.lower() in ("_all_", "_numeric_", "_character_"):
+        if is_list(name):
             raise Untranslatable
         return self._spellings.setdefault(name.lower(), name)
 
@@ -87,11 +87,7 @@ class Script:
 
     def target(self, data: DataSet) -> str:
         """The Python name for a data set that the script is about to make."""
-        name = data.name
-        if name == "_data_":
-            name = next(f"data{n}" for n in range(1, len(self._names) + 2) if f"data{n}" not in self._names)
-        self._last = self._last if name == "_null_" else name
-        return self._identifier(name)
+        return self._identifier(self.catalogue.new_name(data, self._names))
 
     def _identifier(self, name: str) -> str:
         if name not in self._names:
@@ -101,20 +97,16 @@ class Script:
             self._names[name] = word
         return self._names[name]
 
-    def name_of(self, data: DataSet) -> str:
-        if data.name == "_last_" and self._last is None:
-            raise SasError(data.line, "No data set has been made yet. Name one with DATA=, or give it with --data.")
-        return self._last if data.name == "_last_" and self._last else data.name
-
     def given_file(self, name: str) -> str | None:
-        key = stand_in_for(name, self.stand_ins)
+        key = self.catalogue.stand_in_for(name)
         if key is None:
             return None
-        return str(self.stand_ins[key]) if isinstance(self.stand_ins[key], str | os.PathLike) else f"{key}.csv"
+        given = self.catalogue.stand_ins[key]
+        return str(given) if isinstance(given, str | os.PathLike) else f"{key}.csv"
 
     def source(self, data: DataSet) -> str:
         """The Python name of a data set, which is loaded first if no step made it."""
-        name = self.name_of(data)
+        name = self.catalogue.name_of(data)
         if name not in self._names:
             file, sheet = self.given_file(name), None
             if file is None:
@@ -129,11 +121,10 @@ class Script:
         return self._names[name]
 
     def rows(self, source: Input, into: str = "rows") -> str:
-        """The name of a frame that holds `source` after its data set options and WHERE. BY is left to the caller."""
+        """The name of a frame that holds `source` after its data set options. BY is left to the caller."""
         if source.formats:
             raise Untranslatable
-        name = self.narrow(self.source(source.data), source.data, into)
-        return self.filter(name, source.where, into)
+        return self.narrow(self.source(source.data), source.data, into)
 
     def narrow(self, name: str, data: DataSet, into: str) -> str:
         steps = ""
@@ -147,13 +138,13 @@ class Script:
             steps += f".rename(columns={{{', '.join(pairs)}}})"
         if steps:
             self.add(f"{into} = {name}{steps}")
-        name = self.filter(into if steps else name, data.where, into)
+        name = self._filter(into if steps else name, data.where, into)
         if data.firstobs == 1 and data.obs is None:
             return name
         self.add(f"{into} = {name}.iloc[{data.firstobs - 1 or ''}:{'' if data.obs is None else data.obs}]")
         return into
 
-    def filter(self, name: str, condition: Expression | None, into: str) -> str:
+    def _filter(self, name: str, condition: Expression | None, into: str) -> str:
         if condition is None:
             return name
         scope = Scope(self.environment.formats, unknown="?")
@@ -191,7 +182,7 @@ class Script:
         quiet: bool = False,
     ) -> None:
         """Have glmx run the current step as SAS text, and print its listing unless `quiet`."""
-        given = {literal(self.name_of(data)): self.source(data) for data in reads}
+        given = {literal(self.catalogue.name_of(data)): self.source(data) for data in reads}
         given |= {literal(name): literal(file) for name, file in (files or {}).items()}
         parts = filter(None, (self.definitions, self.statements))
         text = "".join("".join(map(_text_of, part)) + "run;\n" for part in parts)

@@ -1,5 +1,6 @@
 """Program text that remembers its line numbers, and the error that cites them."""
 
+import re
 from bisect import bisect_right
 from dataclasses import dataclass
 
@@ -31,6 +32,11 @@ class Source:
     @property
     def line(self) -> int:
         return self.line_at(len(self.text) - len(self.text.lstrip()))
+
+    @property
+    def unquoted(self) -> str:
+        """The text that stands outside quotation marks."""
+        return re.sub(r"""'[^']*'|"[^"]*\"""", "", self.text)
 
     def part(self, start: int, end: int | None = None) -> "Source":
         return Source(self.text[start:end], tuple(offset - start for offset in self.offsets), self.lines)

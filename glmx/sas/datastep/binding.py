@@ -7,9 +7,9 @@ import pandas as pd
 
 from glmx.sas import frames
 from glmx.sas.datastep.syntax import Assign, Body, Declare, Field, If, Input, Loop, Node, Range, Read
-from glmx.sas.expressions import Scope, Slot, operation
+from glmx.sas.expressions import Scope, Slot
 from glmx.sas.formats import Format
-from glmx.sas.nodes import Call, Constant, Expression, Variable
+from glmx.sas.nodes import Call, Constant, Expression, Variable, is_list, operation
 from glmx.sas.source import SasError
 
 
@@ -18,6 +18,7 @@ class Binder:
         """Without `columns_of` the data sets are unknown, as when translating."""
         self.scope = Scope(formats, unknown="n" if columns_of else "?")
         self.retained: dict[str, float | str | None] = {}  # with the starting value, if one is given
+        self.assigned: set[str] = set()
         self.automatic = {"_n_", "_error_"}
         self._informats: dict[str, Format] = {}
         self._columns_of = columns_of
@@ -29,6 +30,12 @@ class Binder:
         """The variables that reach the output."""
         slots = self.scope.slots
         return {key: slot for key, slot in slots.items() if key not in self.automatic and " #" not in key}
+
+    def is_untouched(self, key: str) -> bool:
+        """Whether no statement reads, sets or cuts the variable."""
+        scope = self.scope
+        is_named = key in scope.first_use or key in self.assigned or any(key in own for own in scope.arrays.values())
+        return not (is_named or key in self.automatic or scope.slots[key].length) and self.retained.get(key) is None
 
     def bind(self, body: Body) -> Body:
         return tuple(bound for node in body if (bound := self._bind(node)) is not None)
@@ -65,6 +72,7 @@ class Binder:
             elif kind == "t" and isinstance(bound, Variable):
                 slot.length, slot.width = self.scope.slots[bound.name].length, self.scope.slots[bound.name].width
         slot.is_set = True
+        self.assigned.add(name.lower())
         return slot, self._converted(bound, kind, slot.kind)
 
     def _converted(self, value: Expression, kind: str, wanted: str) -> Expression:
@@ -147,7 +155,7 @@ class Binder:
                 self.retained[name.lower()] = node.initial[i] if i < len(node.initial) else None
 
     def _listed(self, name: str, line: int) -> list[str]:
-        if "--" not in name and not name.endswith(":") and name.lower() not in ("_all_", "_numeric_", "_character_"):
+        if not is_list(name):
             return [name]
-        empty = {slot.name: pd.Series(dtype=object if slot.kind == "t" else float) for slot in self.kept.values()}
+        empty = {slot.name: pd.Series(dtype=slot.dtype) for slot in self.kept.values()}
         return frames.select(pd.DataFrame(empty), [name], line)

@@ -11,7 +11,7 @@ from glmx.sas.nodes import Call, Expression
 Columns = dict[str, np.ndarray]
 
 
-def expressions_of(body: Body) -> list[Expression]:
+def _expressions(body: Body) -> list[Expression]:
     found: list[Expression] = []
     for node in nodes(body):
         if isinstance(node, Assign):
@@ -28,7 +28,7 @@ def is_columnwise(body: Body) -> bool:
         return isinstance(node, If | Output) or node == Jump("delete")
 
     return all(map(is_plain, nodes(body))) and not any(
-        isinstance(each, Call) and each.is_operator and each.name in SEQUENTIAL for each in expressions_of(body)
+        isinstance(each, Call) and each.is_operator and each.name in SEQUENTIAL for each in _expressions(body)
     )
 
 
@@ -38,12 +38,12 @@ def run_columns(
     size: int,
     slots: Mapping[str, Slot],
     targets: Sequence[str],
+    wanted: Sequence[str],
     cut: Callable[[str, np.ndarray], np.ndarray],
 ) -> dict[str, Columns]:
-    """The columns of each target. `body` ends with its OUTPUT, even where the program left that implicit."""
-    dtypes = {key: object if slot.kind == "t" else float for key, slot in slots.items()}
-    values = {key: np.broadcast_to(np.array(slot.missing, dtypes[key]), size) for key, slot in slots.items()}
-    values |= {"_n_": np.arange(1.0, size + 1), "_error_": np.zeros(size)} | loaded
+    """The `wanted` columns of each target. `body` ends with its OUTPUT, even where the program left that implicit."""
+    values: Columns = {key: np.broadcast_to(np.array(slot.missing, slot.dtype), size) for key, slot in slots.items()}
+    values |= {"_n_": np.arange(1.0, size + 1), "_error_": np.broadcast_to(0.0, size)} | loaded
     written: dict[str, list[tuple[np.ndarray, Columns]]] = {name: [] for name in targets}
 
     def run(body: Body, rows: np.ndarray) -> np.ndarray:
@@ -53,20 +53,22 @@ def run_columns(
                 break
             if isinstance(node, Assign):
                 key = node.target.name  # type: ignore[union-attr]
-                result = np.asarray(evaluator(node.value)(values), dtypes[key])
-                values[key] = cut(key, np.where(rows, result, values[key]))
+                result: np.ndarray = np.asarray(evaluator(node.value)(values), slots[key].dtype)
+                values[key] = np.array(values[key])
+                values[key][rows] = cut(key, result[rows] if result.ndim else result.reshape(1))
             elif isinstance(node, If):
                 holds = np.asarray(evaluator(node.condition)(values), dtype=bool)
                 rows = run(node.then, rows & holds) | run(node.otherwise, rows & ~holds)
             elif isinstance(node, Output):
                 for name in node.names or targets:
-                    written[name].append((np.flatnonzero(rows), dict(values)))
+                    written[name].append((np.flatnonzero(rows), {key: values[key] for key in wanted}))
             else:
                 rows = np.zeros_like(rows)
         return rows
 
     run(body, np.ones(size, dtype=bool))
-    return {name: _interleaved(parts or [(np.arange(0), values)]) for name, parts in written.items()}
+    nothing = np.arange(0), {key: values[key] for key in wanted}
+    return {name: _interleaved(parts or [nothing]) for name, parts in written.items()}
 
 
 def _interleaved(parts: list[tuple[np.ndarray, Columns]]) -> Columns:

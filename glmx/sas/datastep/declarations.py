@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from glmx.sas.datastep.syntax import Body, Declare, Field, Input, Move
 from glmx.sas.formats import Format, find_informat, format_uses
+from glmx.sas.nodes import is_list
 from glmx.sas.parser import MAX_LIST, constant_of, inside, names_of, parse
 from glmx.sas.source import SasError, Source, Statement
 
@@ -130,7 +131,7 @@ def _array(statement: Statement) -> Body:
     temporary = [each.lower() for each in names] == ["_temporary_"]
     if temporary or not names:
         names = [f"{name}{' #' * temporary}{i + 1}" for i in range(count if count <= MAX_LIST else 0)]
-    is_open = any(re.search(r"--|:|^_(all|numeric|character)_$", each.lower()) for each in names)
+    is_open = any(map(is_list, names))
     if not names or (count not in (0, len(names)) and not is_open):
         raise SasError(line, f"The size of {name} must match its variables, and be at most {MAX_LIST:,}.")
     kind = kind or _kind(initial, line)

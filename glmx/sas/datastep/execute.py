@@ -13,14 +13,14 @@ from glmx.files import read_text
 from glmx.sas import frames
 from glmx.sas.datastep.binding import Binder
 from glmx.sas.datastep.columns import Columns, is_columnwise, run_columns
-from glmx.sas.datastep.feeds import Feed, feed
+from glmx.sas.datastep.feeds import ROW, Feed, feed
 from glmx.sas.datastep.parse import parse_program
 from glmx.sas.datastep.records import Records
 from glmx.sas.datastep.rows import RowRunner
-from glmx.sas.datastep.syntax import Assign, Body, DataStep, Field, If, Input, Jump, Loop, Output, Read, nodes
+from glmx.sas.datastep.syntax import Body, DataStep, Field, If, Input, Jump, Loop, Output, Read, nodes, reading
 from glmx.sas.expressions import rows_where
 from glmx.sas.nodes import DataSet
-from glmx.sas.session import Session, stand_in_for
+from glmx.sas.session import Session
 from glmx.sas.source import SasError, Statement
 
 
@@ -35,9 +35,10 @@ def compute(statements: Sequence[Statement], frame: pd.DataFrame, session: Sessi
     if not statements:
         return frame
     line = statements[0].line
-    read = Read((DataSet("_input_", line),), False, None, None, line)
-    step = DataStep((DataSet("_output_", line),), (read, *parse_program(statements, session.note)), line)
-    result = Execution(step, session, {"_input_": frame.reset_index(drop=True)}).frames()["_output_"]
+    body = reading("_input_", line), *parse_program(statements, session.note)
+    result = Execution(DataStep((DataSet("_output_", line),), body, line), session, {"_input_": frame}).frames()[
+        "_output_"
+    ]
     if len(result) != len(frame):
         raise SasError(line, "A procedure's statements cannot drop or add rows. Use WHERE.")
     return result.set_axis(frame.index)
@@ -75,11 +76,23 @@ class Execution:
         records = self._records() if any(isinstance(node, Input) for node in nodes(body)) else None
         if records and self._step.one_line:
             body = self._flowing(body)
+        bypassing = {} if records else self._bypass()
+        wanted = [key for key in self._binder.kept if key not in bypassing] + [ROW] * bool(bypassing)
         with np.errstate(all="ignore"):
-            results = self._by_columns(body, records)
+            results = self._by_columns(body, records, wanted)
             if results is None:
-                results = RowRunner(self._binder, self._feeds, records, self._targets, self._cut_one).run(body)
-        return {name: self._finished(columns) for name, columns in results.items()}
+                results = RowRunner(self._binder, self._feeds, records, self._targets, wanted, self._cut_one).run(body)
+        return {name: self._finished(columns, bypassing) for name, columns in results.items()}
+
+    def _bypass(self) -> dict[str, pd.Series]:
+        """The columns of a lone SET or MERGE that no statement touches are only picked from, at the end."""
+        if len(self._feeds) != 1:
+            return {}
+        (source,) = self._feeds.values()
+        for key, column in source.variables.items():
+            if key not in source.fresh and self._binder.is_untouched(key):
+                source.bypassing[key] = column
+        return source.bypassing
 
     def _warn(self, message: str) -> None:
         """Once for each kind of trouble; the parentheses hold its first instance."""
@@ -89,17 +102,19 @@ class Execution:
             self._session.warn(self._step.line, message)
 
     def _open(self, node: Read) -> pd.DataFrame:
-        session, formats = self._session, self._session.environment.formats
-        parts = [self._given[data.name] if data.name in self._given else session.read(data) for data in node.sets]
-        parts = [
-            rows_where(p, self._step.where if d.where is None else None, formats) for p, d in zip(parts, node.sets)
-        ]
-        self._feeds[id(node)] = feed(node, parts, [session.name_of(data) for data in node.sets])
+        parts = [self._rows(self._step.filtered(data)) for data in node.sets]
+        self._feeds[id(node)] = feed(node, parts, list(map(self._session.catalogue.name_of, node.sets)))
         return self._feeds[id(node)].frame
 
+    def _rows(self, data: DataSet) -> pd.DataFrame:
+        if data.name in self._given:
+            return rows_where(self._given[data.name], data.where, self._session.environment.formats)
+        return self._session.read(data)
+
     def _stand_in(self) -> object:
-        key = self._step.infile.file and stand_in_for(self._targets[0], self._session.stand_ins)
-        return self._session.stand_ins[key] if key else None
+        catalogue = self._session.catalogue
+        key = self._step.infile.file and catalogue.stand_in_for(self._targets[0])
+        return catalogue.stand_ins[key] if key else None
 
     def _with_stand_in(self, body: Body) -> Body:
         """A table with the variables of INPUT replaces INFILE; the rest of the step still runs."""
@@ -116,7 +131,7 @@ class Execution:
             if isinstance(data, str | os.PathLike) and Path(data).suffix.lower() not in (".xlsx", ".parquet"):
                 return body  # it is the raw file, moved
             raise
-        read = Read((DataSet("_infile_", inputs[0].line),), False, None, None, inputs[0].line)
+        read = reading("_infile_", inputs[0].line)
         return tuple(read if node is inputs[0] else node for node in body)
 
     def _records(self) -> Records:
@@ -154,15 +169,14 @@ class Execution:
                     scope.first_use[key], f"{slot.name} is never given a value, so it is missing. {hint}"
                 )
 
-    def _by_columns(self, body: Body, records: Records | None) -> dict[str, Columns] | None:
+    def _by_columns(self, body: Body, records: Records | None, wanted: list[str]) -> dict[str, Columns] | None:
         first, rest, slots = body[0], body[1:], self._binder.scope.slots
         if not isinstance(first, Read | Input) or not is_columnwise(rest):
             return None
-        assigned = {node.target.name for node in nodes(rest) if isinstance(node, Assign)}  # type: ignore[union-attr]
         if isinstance(first, Read):
             source = self._feeds[id(first)]
-            loaded = {*map(str.lower, source.frame.columns), *source.flags}
-            if assigned & source.fresh.keys() or self._binder.retained.keys() - loaded:
+            loaded = {*source.variables, *source.flags}
+            if self._binder.assigned & source.fresh.keys() or self._binder.retained.keys() - loaded:
                 return None
             columns, size = {key: self._cut(key, values) for key, values in source.columns().items()}, len(source.frame)
         else:
@@ -171,7 +185,7 @@ class Execution:
                 return None
             columns = records.read_all(first, self._cut)
             size = len(next(iter(columns.values())))
-        return run_columns(rest, columns, size, slots, self._targets, self._cut)
+        return run_columns(rest, columns, size, slots, self._targets, wanted, self._cut)
 
     def _cut_one(self, key: str, text: str) -> str:
         slot = self._binder.scope.slots[key]
@@ -189,13 +203,16 @@ class Execution:
         codes, distinct = pd.factorize(values)
         return np.array([self._cut_one(key, text) for text in distinct], dtype=object)[codes]
 
-    def _finished(self, columns: Columns) -> pd.DataFrame:
+    def _finished(self, columns: Columns, bypassing: dict[str, pd.Series]) -> pd.DataFrame:
         step, formats = self._step, frames.formats_of(*(source.frame for source in self._feeds.values()))
-        kept = self._binder.kept.items()
-        frame = pd.DataFrame({slot.name: frames.series_of(columns[key]) for key, slot in kept}, copy=False)
-        frame = frames.apply_formats(
-            frames.with_formats(frame, formats), step.formats, self._session.environment.formats
-        )
+        series = {
+            slot.name: frames.taken(bypassing[key], columns[ROW])
+            if key in bypassing
+            else frames.series_of(columns[key])
+            for key, slot in self._binder.kept.items()
+        }
+        frame = frames.with_formats(pd.DataFrame(series, copy=False), formats)
+        frame = frames.apply_formats(frame, step.formats, self._session.environment.formats)
         drop = [name for name in step.drop if name.lower() not in self._binder.automatic]
         return frames.reshape(frame, step.keep, drop, step.rename, step.line)
 

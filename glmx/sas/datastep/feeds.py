@@ -1,7 +1,6 @@
 """The rows that SET and MERGE deliver."""
 
-from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -11,28 +10,39 @@ from glmx.sas.datastep.syntax import Read
 from glmx.sas.nodes import By
 from glmx.sas.source import SasError
 
+ROW = " row"  # the position of the row last read; no variable can have this name
+
 
 @dataclass(frozen=True)
 class Feed:
-    """`fresh` says in which rows a variable is loaded; elsewhere SAS keeps what the step last put in it."""
+    """`fresh` says in which rows a variable is loaded; elsewhere SAS keeps what the step last put in it.
+
+    The columns in `bypassing` are not delivered. They reach the output through `ROW`.
+    """
 
     frame: pd.DataFrame
     flags: dict[str, np.ndarray]
     fresh: dict[str, np.ndarray]
+    bypassing: dict[str, pd.Series] = field(default_factory=dict)
 
-    def columns(self, without: Container[str] = ()) -> dict[str, np.ndarray]:
-        named = ((str(name).lower(), column) for name, column in self.frame.items())
-        return {key: frames.values_of(column) for key, column in named if key not in without} | self.flags
+    @property
+    def variables(self) -> dict[str, pd.Series]:
+        return {str(name).lower(): column for name, column in self.frame.items()}
+
+    def columns(self) -> dict[str, np.ndarray]:
+        loaded = {key: frames.values_of(own) for key, own in self.variables.items() if key not in self.bypassing}
+        return {ROW: np.arange(len(self.frame))} | loaded | self.flags
 
 
 def feed(node: Read, parts: list[pd.DataFrame], names: list[str]) -> Feed:
     parts = _respelled(parts, node.line)
-    for part, name in zip(parts, names) if node.by else ():
-        frames.group_starts(part, node.by, name)  # type: ignore[arg-type]
-    if node.by and node.by.notsorted and len(parts) > 1:
-        raise SasError(node.by.line, "NOTSORTED cannot be used with several data sets.")
-    rows, resets, present = _merged(parts, node.by) if node.merges else _stacked(parts, node.by)
-    frame, fresh = (parts[0], {}) if len(parts) == 1 else _combined(parts, rows, resets)
+    fresh: dict[str, np.ndarray] = {}
+    frame, present = parts[0], np.ones((1, len(parts[0])), dtype=bool)
+    if len(parts) > 1:
+        if node.by:
+            _check_order(parts, names, node.by)
+        rows, resets, present = _merged(parts, node.by) if node.merges else _stacked(parts, node.by)
+        frame, fresh = _combined(parts, rows, resets)
     flags = {data.flag.lower(): inside.astype(float) for data, inside in zip(node.sets, present) if data.flag}
     if node.end:
         flags[node.end.lower()] = (np.arange(len(frame)) == len(frame) - 1).astype(float)
@@ -41,6 +51,13 @@ def feed(node: Read, parts: list[pd.DataFrame], names: list[str]) -> Feed:
             flags[f"first.{key.name.lower()}"] = starts.astype(float)
             flags[f"last.{key.name.lower()}"] = np.roll(starts, -1).astype(float)
     return Feed(frame, flags, fresh)
+
+
+def _check_order(parts: list[pd.DataFrame], names: list[str], by: By) -> None:
+    for part, name in zip(parts, names):
+        frames.group_starts(part, by, name)
+    if by.notsorted:
+        raise SasError(by.line, "NOTSORTED cannot be used with several data sets.")
 
 
 def _respelled(parts: list[pd.DataFrame], line: int) -> list[pd.DataFrame]:
@@ -68,7 +85,7 @@ def _stacked(parts: list[pd.DataFrame], by: By | None) -> tuple[np.ndarray, np.n
     sizes = [len(part) for part in parts]
     origin, row = np.repeat(np.arange(len(parts)), sizes), np.concatenate([np.arange(size) for size in sizes])
     resets = np.zeros(len(row), dtype=bool)
-    if by and len(parts) > 1:
+    if by:
         groups = _keys(parts, by)
         order = np.argsort(groups, kind="stable")
         origin, row, resets = origin[order], row[order], np.diff(groups[order], prepend=-1) != 0
@@ -79,10 +96,7 @@ def _stacked(parts: list[pd.DataFrame], by: By | None) -> tuple[np.ndarray, np.n
 def _merged(parts: list[pd.DataFrame], by: By | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `_stacked`. Within a BY group rows pair off in order, and the shorter side's last values stay."""
     sizes = [len(part) for part in parts]
-    if by is None or by.notsorted:
-        groups = [np.arange(size) for size in sizes]
-    else:
-        groups = np.split(_keys(parts, by), np.cumsum(sizes)[:-1])
+    groups = np.split(_keys(parts, by), np.cumsum(sizes)[:-1]) if by else [np.arange(size) for size in sizes]
     total = max(int(each.max(initial=-1)) for each in groups) + 1
     counts = np.array([np.bincount(each, minlength=total) for each in groups])
     longest = counts.max(axis=0)

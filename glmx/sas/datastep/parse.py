@@ -11,9 +11,8 @@ from glmx.sas import options as o
 from glmx.sas.common import unsupported, where_of
 from glmx.sas.datastep import declarations
 from glmx.sas.datastep.syntax import Assign, Body, DataStep, If, Infile, Jump, Loop, Output, Range, Read
-from glmx.sas.expressions import operation
 from glmx.sas.formats import format_uses
-from glmx.sas.nodes import Constant, DataSet, Expression
+from glmx.sas.nodes import Constant, DataSet, Expression, operation
 from glmx.sas.options import Note
 from glmx.sas.parser import name_of, parse
 from glmx.sas.scanner import DATALINES, statement

@@ -9,18 +9,16 @@ import numpy as np
 
 from glmx.sas.datastep.binding import Binder
 from glmx.sas.datastep.columns import Columns
-from glmx.sas.datastep.feeds import Feed
+from glmx.sas.datastep.feeds import ROW, Feed
 from glmx.sas.datastep.records import EndOfData, Records
-from glmx.sas.datastep.syntax import Assign, Body, Field, If, Input, Jump, Loop, Node, Output, Read, nodes
+from glmx.sas.datastep.syntax import Assign, Body, Field, If, Input, Jump, Loop, Node, Output, Read
 from glmx.sas.expressions import Values, element_name, evaluator
-from glmx.sas.frames import values_of
-from glmx.sas.nodes import Call
+from glmx.sas.nodes import Call, Variable
 from glmx.sas.source import SasError
 
 MAX_PASSES = 20_000_000  # through DO loops, for each row read
 MAX_OPEN_PASSES = 1_000_000  # through loops that have no TO, for each row read
 MAX_CELLS = 200_000_000  # values written
-ROW = " row"  # the position of the row last read; no variable can have this name
 
 Action = Callable[[Values], str | None]  # returns the kind of a jump, if one is under way
 
@@ -32,12 +30,12 @@ class RowRunner:
         feeds: Mapping[int, Feed],
         records: Records | None,
         targets: Sequence[str],
+        wanted: Sequence[str],
         cut: Callable[[str, str], str],
     ) -> None:
         self._binder, self._feeds, self._records, self._cut = binder, feeds, records, cut
-        self._keys = [*binder.kept, "_n_", "_error_"]
-        self._most_rows = MAX_CELLS // len(self._keys)
-        self._bypassing: Columns = {}
+        self._keys = [*wanted, "_n_", "_error_"]  # with two keys or more, `itemgetter` gives tuples
+        self._most_rows = MAX_CELLS // (len(binder.kept) + 2)
         self._written: dict[str, list[tuple]] = {name: [] for name in targets}
         self._reads = self._passes = 0
 
@@ -46,8 +44,6 @@ class RowRunner:
         values: Values = {key: slot.missing for key, slot in slots.items()}
         cleared = {key: value for key, value in values.items() if key not in retained} | {"_error_": 0.0}
         values |= {key: value for key, value in retained.items() if value is not None}
-        self._bypassing = self._untouched(body, values)
-        self._keys = [*(key for key in self._keys if key not in self._bypassing), ROW]
         values[ROW] = -1
         action, records = self._block(body), self._records
         with contextlib.suppress(EndOfData):
@@ -61,28 +57,9 @@ class RowRunner:
                     break  # SAS also stops after a pass that read nothing
         return {name: self._columns(rows) for name, rows in self._written.items()}
 
-    def _untouched(self, body: Body, first: Values) -> Columns:
-        """Columns of a lone SET or MERGE that no statement names, and last their values before any row is read."""
-        if len(self._feeds) != 1 or self._records:
-            return {}
-        (feed,), scope = self._feeds.values(), self._binder.scope
-        named = {*scope.first_use, *feed.fresh, *self._binder.automatic}
-        named |= {node.target.name for node in nodes(body) if isinstance(node, Assign)}  # type: ignore[union-attr]
-        named |= {name for members in scope.arrays.values() for name in members}
-        named |= {node.variable or "" for node in nodes(body) if isinstance(node, Loop)}
-        columns = {str(name).lower(): column for name, column in feed.frame.items()}
-        return {
-            key: np.append(values_of(column), first[key])
-            for key, column in columns.items()
-            if key not in named and not scope.slots[key].length
-        }
-
     def _columns(self, rows: list[tuple]) -> Columns:
-        slots, read = self._binder.scope.slots, np.array([row[-1] for row in rows], np.intp)
-        return {
-            key: np.array([row[i] for row in rows], object if slots[key].kind == "t" else float)
-            for i, key in enumerate(self._keys[:-1])
-        } | {key: column[read] for key, column in self._bypassing.items()}
+        dtypes = {key: slot.dtype for key, slot in self._binder.scope.slots.items()} | {ROW: np.intp}
+        return {key: np.array([row[i] for row in rows], dtypes[key]) for i, key in enumerate(self._keys[:-2])}
 
     def _block(self, body: Body) -> Action:
         actions = [self._action(node) for node in body]
@@ -101,6 +78,8 @@ class RowRunner:
                 return self._assign(node)
             case If():
                 holds, then, otherwise = evaluator(node.condition), self._block(node.then), self._block(node.otherwise)
+                if not node.otherwise:
+                    return lambda values: then(values) if holds(values) else None
                 return lambda values: then(values) if holds(values) else otherwise(values)
             case Loop():
                 return self._loop(node)
@@ -121,15 +100,18 @@ class RowRunner:
             key, value = name(values), compute(values)
             values[key] = cut(key, value) if type(value) is str else value
 
-        if not node.accumulates or isinstance(target, Call):
+        if not isinstance(target, Variable) or self._binder.scope.slots[target.name].kind == "t":
             return assign
-        total, term = target.name, evaluator(node.value.arguments[1])  # type: ignore[union-attr]
+        key = target.name
+        if not (node.accumulates and isinstance(node.value, Call) and node.value.name == "sum"):
+            return lambda values: operator.setitem(values, key, compute(values))
+        term = evaluator(node.value.arguments[1])
 
         def accumulate(values: Values) -> None:  # SUM, without the cost of a function that also serves columns
-            old, added = values[total], term(values)
-            values[total] = old if added != added else added if old != old else old + added
+            old, added = values[key], term(values)
+            values[key] = old if added != added else added if old != old else old + added
 
-        return accumulate if getattr(node.value, "name", "") == "sum" else assign
+        return accumulate
 
     def _counter(self, node: Loop) -> Callable[[Values], Iterator[int]]:
         """Sets the loop's variable for each pass, and yields what that pass costs of the limit."""
@@ -194,12 +176,12 @@ class RowRunner:
 
     def _read(self, node: Read) -> Action:
         feed = self._feeds[id(node)]
-        columns = feed.columns(without=self._bypassing)
+        columns = feed.columns()
         for key in self._binder.kept.keys() & columns.keys():
             if self._binder.scope.slots[key].length:
                 columns[key] = np.array([self._cut(key, value) for value in columns[key]], dtype=object)
         sometimes = [(key, columns.pop(key).tolist(), fresh.tolist()) for key, fresh in feed.fresh.items()]
-        keys, rows = [ROW, *columns], zip(range(len(feed.frame)), *(column.tolist() for column in columns.values()))
+        keys, rows = list(columns), zip(*(column.tolist() for column in columns.values()))
 
         def read(values: Values) -> None:
             row = next(rows, None)
@@ -208,8 +190,8 @@ class RowRunner:
             self._reads, self._passes = self._reads + 1, 0
             values.update(zip(keys, row))
             for key, column, fresh in sometimes:
-                if fresh[row[0]]:
-                    values[key] = column[row[0]]
+                if fresh[values[ROW]]:
+                    values[key] = column[values[ROW]]
 
         return read
 

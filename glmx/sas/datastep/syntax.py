@@ -1,7 +1,7 @@
 """A parsed DATA step."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from glmx.sas.formats import Format, FormatUse
 from glmx.sas.nodes import By, DataSet, Expression
@@ -130,6 +130,15 @@ class DataStep:
     infile: Infile = Infile()
     records: tuple[tuple[int, str], ...] | None = None
     one_line: bool = False  # the data follow DATALINES on its own line
+
+    def filtered(self, data: DataSet) -> DataSet:
+        """The WHERE statement applies to the data sets that have no WHERE= of their own."""
+        return replace(data, where=data.where or self.where)
+
+
+def reading(name: str, line: int) -> Read:
+    """A plain SET statement."""
+    return Read((DataSet(name, line),), False, None, None, line)
 
 
 def nodes(body: Sequence[Node]) -> Iterator[Node]:

@@ -12,7 +12,7 @@ from glmx.sas.datastep.binding import Binder
 from glmx.sas.datastep.columns import is_columnwise
 from glmx.sas.datastep.execute import Execution
 from glmx.sas.datastep.parse import parse_program
-from glmx.sas.datastep.syntax import Assign, Body, DataStep, Declare, If, Input, Output, Read, nodes
+from glmx.sas.datastep.syntax import Assign, Body, DataStep, Declare, If, Input, Output, Read, nodes, reading
 from glmx.sas.expressions import Scope, walk
 from glmx.sas.nodes import Constant, DataSet, Expression, Variable
 from glmx.sas.script import Script, Untranslatable, block_literal, literal
@@ -45,11 +45,11 @@ def _as_pandas(step: DataStep, script: Script) -> None:
         raise Untranslatable
     output, is_plain_set = step.outputs[0], isinstance(first, Read) and len(first.sets) == 1 and not declared
     if isinstance(first, Read) and is_plain_set:
-        source = replace(first.sets[0], name=script.name_of(first.sets[0]))
-        rows = script.rows(Rows(source, where=step.where if source.where is None else None))
+        source = replace(first.sets[0], name=script.catalogue.name_of(first.sets[0]))
+        rows = script.rows(Rows(step.filtered(source)))
         name = script.target(output)
         script.add(f"{name} = {rows}.copy()")
-    elif isinstance(first, Input) and not binder.kept.keys() - _names_set(binder):
+    elif isinstance(first, Input) and all(slot.is_set for slot in binder.kept.values()):
         name = script.target(output)
         _inline(replace(step, body=(*declared, first)), name, script)
     else:
@@ -64,22 +64,18 @@ def translate_statements(statements: Sequence[Statement], frame: str, script: Sc
     if not statements:
         return
     line, binder = statements[0].line, Binder(script.environment.formats, None)
-    binder.bind((Read((DataSet("_input_", line),), False, None, None, line),))
+    binder.bind((reading("_input_", line),))
     body = binder.bind(parse_program(statements, lambda line, message: None))
     if binder.retained or not is_columnwise(body) or not all(isinstance(node, Assign | If) for node in nodes(body)):
         raise Untranslatable
     _Writer(script, binder.scope, frame).write(body, None, 1)
 
 
-def _names_set(binder: Binder) -> set[str]:
-    return {key for key, slot in binder.kept.items() if slot.is_set}
-
-
 def _inline(step: DataStep, name: str, script: Script) -> None:
     """DATALINES are read now, by SAS's rules, and written into the script as CSV."""
-    reading = replace(step, keep=None, drop=(), rename=())
+    whole = replace(step, keep=None, drop=(), rename=())
     session = Session({}, script.environment.folder, StagedFiles(), script.comment)
-    frame = Execution(reading, session).frames()[step.outputs[0].name].rename(columns=script.variable)
+    frame = Execution(whole, session).frames()[step.outputs[0].name].rename(columns=script.variable)
     if frame.empty or frame.shape[1] < 2:
         raise Untranslatable
     kinds = ", ".join(f'{literal(c)}: "{"str" if frames.is_text(frame[c]) else "float"}"' for c in frame)

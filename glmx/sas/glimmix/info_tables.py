@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from glmx.sas import frames
 from glmx.sas.glimmix.levels import levels
 from glmx.sas.glimmix.model import BY_LIKELIHOOD
 from glmx.sas.glimmix.report import Report
@@ -35,6 +35,7 @@ def describe(report: Report) -> None:
     _class_levels(report)
     _observations(report)
     _dimensions(report)
+    _optimization(report)
     converged = report.res.converged
     reason = "Convergence criterion satisfied." if converged else "Did not converge."
     report.add("ConvergenceStatus", {"Reason": [reason], "Status": [int(not converged)]})
@@ -80,8 +81,9 @@ def _class_levels(report: Report) -> None:
     frame, used, found = report.scope["frame"], report.res.model.design.used, {}
     for variable in () if report.step.noclprint else report.names.classes:
         column = report.names.columns.get((variable, ""))
-        own = frame[column].array if column and frame[column].dtype == "category" else levels(frame, variable)
-        found[variable] = np.asarray(own.categories)[np.unique(own.codes[used])].tolist()
+        own = frame[column].values if column else None
+        own = own if isinstance(own, pd.Categorical) else levels(frame, variable)
+        found[variable] = np.asarray(own.categories)[np.bincount(own.codes[used]).nonzero()].tolist()
     if found:
         values = [" ".join(own) for own in found.values()]
         values = [text if len(text) <= MAX_LISTED else text[:MAX_LISTED].rpartition(" ")[0] + " ..." for text in values]
@@ -98,18 +100,17 @@ def _observations(report: Report) -> None:
     if design.response.trials is not None:
         counts |= {"Number of Events": design.response.values @ freq, "Number of Trials": design.response.trials @ freq}
     report.add("NObs", {"Label": list(counts), "N": list(counts.values())})
-    if not report.model.has_levels:
-        return
+    if report.model.has_levels:
+        _response_profile(report, freq)
+
+
+def _response_profile(report: Report, freq: np.ndarray) -> None:
+    design, rows, step = report.res.model.design, report.scope["rows"], report.step
     response, fitted = step.model.response, [str(level) for level in design.response.levels or ()]
     totals = dict(zip(fitted, np.bincount(design.response.values.astype(int), freq, len(fitted))))
     if report.model.dist == "binary":
-        ordering: dict[str, Any] = {
-            "order": response.order or step.order or "formatted",
-            "descending": response.descending,
-        }
-        listed = levels(
-            frames.with_formats(rows[design.used], frames.formats_of(rows)), report.model.response, **ordering
-        )
+        order = response.order or step.order or "formatted"
+        listed = levels(rows[design.used], report.model.response, order=order, descending=response.descending)
         totals = {level: totals[level] for level in listed.categories}
         said = f"The probability that {report.model.response}={fitted[-1]!r} is modelled."
     elif report.model.link == "glogit":
@@ -131,9 +132,17 @@ def _dimensions(report: Report) -> None:
     counts = {"Covariance Parameters": len(owners)} if model.is_glm else counts
     columns = sum(len(term.levels) * len(term.names) for term in design.parts["mean"].random)
     in_z = {"Columns in Z": columns} if clusters is None else {"Columns in Z per Subject": -(-columns // len(sizes))}
+    in_x = len(res.fitted.coefficients[res.fitted.positions["mean"]])
     blocks = {"Subjects (Blocks in V)": len(sizes), "Max Obs per Subject": int(sizes.max())}
     counts = {label: count for label, count in counts.items() if count}
-    report.pairs("Dimensions", counts | {"Columns in X": len(res.fe_params)} | in_z | blocks)
+    report.pairs(
+        "Dimensions",
+        counts | {"Columns in X": in_x} | in_z | blocks,
+    )
+
+
+def _optimization(report: Report) -> None:
+    res, model = report.res, report.model
     rows = {"Optimization Technique": "Newton-Raphson"}
     if not model.is_glm:
         rows["Fixed Effects"] = "Not Profiled" if res.method in BY_LIKELIHOOD else "Profiled"
@@ -151,7 +160,7 @@ def fit_statistics(report: Report) -> None:
         criteria = res.information_criteria(boundary=False, fixed=kind == "pq")
         label = "Pseudo-{}" if is_pseudo else "{} (smaller is better)"
         rows |= {label.format(name.upper()): criteria[name] for name in CRITERIA}
-    df = res.df_resid if model.is_restricted else res.nobs
+    df = report.pearson_df
 
     def ratio(chi2: float) -> float:
         return chi2 / df if df > 0 else np.nan

@@ -25,32 +25,25 @@ def levels(
     `first` or `last` moves a level, given by its label or position, to that end. Only the rows that are complete in
     the columns `among` decide the order.
     """
-    column = data[name]
-    codes, labels = frames.label_codes(data, name)
+    by_label = order != "internal" and (name.lower() in frames.formats_of(data) or frames.is_text(data[name]))
+    codes, labels = frames.label_codes(data, name, by_value=not by_label)
     counted = codes >= 0
-    if among:
-        counted &= data[list(among)].notna().all(axis=1).to_numpy()
+    for other in among:
+        counted &= pd.notna(data[other].values)
     if order == "data":
         ranked = pd.unique(codes[counted])
     else:
-        by_label = frames.is_text(column) or (order != "internal" and name.lower() in frames.formats_of(data))
-        ranked = np.argsort(labels) if by_label and order != "internal" else _by_value(column, codes)
+        ranked = np.argsort(labels) if by_label else np.arange(len(labels))
         counts = np.bincount(codes[counted], minlength=len(labels))
         ranked = ranked[counts[ranked] > 0]
         ranked = ranked[np.argsort(-counts[ranked], kind="stable")] if order == "freq" else ranked
-    ordered = labels[ranked[::-1] if descending else ranked].tolist()
-    if ordered and (moved := last if first is None else first) is not None:
-        label = ordered.pop(moved if isinstance(moved, int) else _position(moved, ordered, name))
-        ordered.insert(len(ordered) if first is None else 0, label)
-    position = {label: j for j, label in enumerate(ordered)}
-    places = np.array([*(position.get(label, -1) for label in labels), -1])
-    return pd.Categorical.from_codes(places[codes], pd.Index(ordered, dtype="str"))
-
-
-def _by_value(column: pd.Series, codes: np.ndarray) -> np.ndarray:
-    """Each label goes by the least value that has it."""
-    present = codes >= 0
-    return pd.unique(codes[present][np.argsort(column.to_numpy()[present], kind="stable")])
+    ranked = ranked[::-1] if descending else ranked
+    if len(ranked) and (moved := last if first is None else first) is not None:
+        place = moved if isinstance(moved, int) else _position(moved, labels[ranked].tolist(), name)
+        ranked = np.insert(np.delete(ranked, place), len(ranked) - 1 if first is None else 0, ranked[place])
+    places = np.full(len(labels) + 1, -1)
+    places[ranked] = np.arange(len(ranked))
+    return pd.Categorical.from_codes(places[codes], pd.Index(labels[ranked], dtype="str"), validate=False)
 
 
 def _position(label: str, ordered: list[str], name: str) -> int:

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmx.report.document import Figure
+from glmx.report.document import Figure, canvas
 from glmx.sas.glimmix import syntax as s
-from glmx.sas.glimmix.report import Columns, Report, canvas, f_tests, matrix_columns, renamed, t_tests
+from glmx.sas.glimmix.report import Report, f_tests, matrix_columns, renamed, t_tests
 from glmx.sas.nodes import Effect
+from glmx.sas.tables import Columns
 
 METHODS = {
     **{"tukey": "Tukey-Kramer", "dunnett-hsu": "Dunnett-Hsu", "smm": "SMM", "simulate": "Simulate", "none": "T"},
@@ -22,16 +23,15 @@ NOTES = {
 
 def _add(report: Report, name: str, columns: Columns, table: pd.DataFrame) -> None:
     report.add(name, columns)
-    for note in sorted(NOTES.keys() & set(table["note"])):
+    for note in sorted(NOTES.keys() & set(table["note"].tolist())):
         report.note(name, NOTES[note])
 
 
 def _labels(report: Report, request: Any, effect: Effect, table: pd.DataFrame, by: list[str]) -> Columns:
     columns = report.effect(effect)
     if by:
-        variables = {column: variable for (variable, _), column in report.names.columns.items()}
-        rows = table[by].to_numpy()
-        columns["Slice"] = [" ".join(f"{variables[n]} {level}" for n, level in zip(by, row)) for row in rows]
+        variables, rows = list(map(report.names.variable, by)), table[by].to_numpy()
+        columns["Slice"] = [" ".join(f"{n} {level}" for n, level in zip(variables, row)) for row in rows]
     if "category" in table:
         columns[report.model.response] = table["category"].to_numpy()
     columns |= report.level_columns(table) | report.level_columns(table, "_")

@@ -16,7 +16,7 @@ from glmx.sas.source import SasError
 
 ADJUSTMENTS = {"t": "none", "bon": "bonferroni", "dunnett": "dunnett-hsu"}
 SIDES = {"controll": "less", "controlu": "greater"}
-PLOTS = ("default", "all", "mean", "means", "meanplot", "none")
+MEAN_PLOTS = ("default", "all", "mean", "means", "meanplot", "none")
 
 
 def adjustment(request: s.Inference) -> str:
@@ -143,7 +143,7 @@ def _check(model: Model, request: s.Comparisons, effects: list[Effect], slices: 
             model.note(request.line, f"Slicing by {each} was skipped: as in SAS, it needs an interaction with {each}.")
     if (request.odds or request.oddsratio) and "logit" not in model.link:
         model.note(request.line, "ODDS and ODDSRATIO were skipped: as in SAS, they need a logit link.")
-    drawn = PLOTS if getattr(request, "means", True) else ("none",)
+    drawn = MEAN_PLOTS if getattr(request, "means", True) else ("none",)
     for plot in (plot for plot in request.plots if plot not in drawn):
         model.note(request.line, f"The plot {plot.upper()} is not drawn. LSMEANS draws the means with their limits.")
 

@@ -12,24 +12,9 @@ from glmx.sas.source import SasError
 
 # Functions of formulas, and columns of the tables that glmx returns.
 TAKEN = (
-    *(
-        "C",
-        "I",
-        "Q",
-        "Intercept",
-        "intercept",
-        "log",
-        "offset",
-        "estimate",
-        "se",
-        "df",
-        "t",
-        "p_value",
-        "lower",
-        "upper",
-    ),
-    *("mean", "mean_se", "mean_lower", "mean_upper", "note", "contrast", "label", "category", "adjust", "letters"),
-    *("quantity", "F", "chi2", "ratio", "odds_ratio", "term", "exp", "Effect", "Subject", "Group"),
+    *("C", "I", "Q", "Intercept", "intercept", "log", "offset", "estimate", "se", "df", "t", "p_value", "lower"),
+    *("upper", "mean", "mean_se", "mean_lower", "mean_upper", "note", "contrast", "label", "category", "adjust"),
+    *("letters", "quantity", "F", "chi2", "ratio", "odds_ratio", "term", "exp", "Effect", "Subject", "Group"),
 )
 
 
@@ -53,6 +38,9 @@ class Names:
                 word += "_"
             self.columns[variable, role] = word
         return self.columns[variable, role]
+
+    def variable(self, column: str) -> str:
+        return next(variable for (variable, _), own in self.columns.items() if own == column)
 
     def number(self, name: str, line: int) -> str:
         """The column with a variable's numbers."""
@@ -89,7 +77,7 @@ class Names:
 
     def grouping(self, effect: Effect | None) -> list[str]:
         """The columns of a SUBJECT= or GROUP= effect."""
-        if effect is None or str(effect).lower() in ("int", "intercept"):
+        if effect is None or effect.is_intercept:
             return []
         return [self.column(name, "run") for name in self.split(effect)[0]] + self.factors(effect)
 

@@ -90,10 +90,6 @@ def _model(source: Source, note: Note) -> s.Model:
     return s.Model(response, effects, line=source.line, **words.MODEL.read(tail, note))
 
 
-def _is_intercept(effect: Effect) -> bool:
-    return str(effect).lower() in ("int", "intercept")
-
-
 def _random(source: Source, note: Note) -> s.Random:
     listed, tail = parse(source, "effects_and_tail")
     if not listed:
@@ -102,7 +98,7 @@ def _random(source: Source, note: Note) -> s.Random:
     effects = [effect for effect in listed if str(effect).lower() not in ("_residual_", "_resid_")]
     if len(effects) < len(listed):
         settings["residual"] = True
-    others = tuple(effect for effect in effects if not _is_intercept(effect))
+    others = tuple(effect for effect in effects if not effect.is_intercept)
     return s.Random(others, len(others) < len(effects), line=source.line, **settings)
 
 
@@ -136,7 +132,7 @@ def _term(effect: Effect, coefficients: list) -> s.Term:
     if (plain and lists) or not all(map(math.isfinite, sum(lists, plain))):
         raise SasError(effect.line, f"Give the coefficients of {effect} either as numbers or as [number, level].")
     placed = tuple(s.Placed(each[0], each[1:]) for each in lists)
-    return s.Term(None if _is_intercept(effect) else effect, plain, placed)
+    return s.Term(None if effect.is_intercept else effect, plain, placed)
 
 
 def _rows(source: Source) -> tuple[list[s.Row], list[Option], dict[str, Any]]:
@@ -148,8 +144,7 @@ def _rows(source: Source) -> tuple[list[s.Row], list[Option], dict[str, Any]]:
         return " " * len(match.group())
 
     block = r"""(?i)\b(subject|group)\s*=?((?:\s*[-+]?[\d.]+)+)(?=[^/'"]*$)"""
-    unquoted = re.sub(r"""'[^']*'|"[^"]*\"""", "", source.text)
-    if "/" in unquoted:
+    if "/" in source.unquoted:
         source = replace(source, text=re.sub(block, take, source.text))
     *parsed, tail = parse(source, "estimate")
     rows = []

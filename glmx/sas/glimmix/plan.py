@@ -34,7 +34,8 @@ STATISTICS = {
     "ucl": ("upper", "UCL"),
     "variance": ("variance", "Variance"),
 }
-ROWS, MADE, STATS = name("rows"), name("made"), name("stats")
+OF_LEVELS = ("pred", "stderr", "lcl", "ucl")  # all that a multinomial response has
+ROWS, STATS = name("rows"), name("stats")
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Plan:
 def make_plan(step: s.Glimmix, names: Names, note: Note) -> Plan:
     model = Model(step, names, note)
     call, line = model.call(), model.line
-    fit = [Action(line, ROWS.copy(), "frame"), *prepare(model), Action(line, call, "res")]
+    fit = [Action(line, ROWS.copy(deep=False), "frame"), *prepare(model), Action(line, call, "res")]
     if step.model.ddf:
         if len(step.model.ddf) > len(step.model.effects):
             raise SasError(line, "DDF= has more numbers than the model has effects. Remove the extra ones.")
@@ -108,10 +109,10 @@ def _of_randoms(model: Model) -> Iterator[Action]:
             yield Action(random.line, call, show=partial(variance_tables.v_matrix, random, subject))
 
 
-def output_columns(model: Model, output: s.Output) -> dict[str, s.Statistic]:
+def _output_columns(model: Model, output: s.Output) -> dict[str, s.Statistic]:
     listed = list(output.statistics)
     if output.allstats:
-        keywords = ("pred", "stderr", "lcl", "ucl") if model.dist == "multinomial" else tuple(STATISTICS)
+        keywords = OF_LEVELS if model.dist == "multinomial" else tuple(STATISTICS)
         named = {(own.keyword, own.blup, own.ilink) for own in listed}
         kinds = [(k, blup, ilink) for ilink in (False, True) for blup in (True, False) for k in keywords]
         listed += [s.Statistic(key[0], None, *key[1:]) for key in kinds if key not in named]
@@ -120,14 +121,14 @@ def output_columns(model: Model, output: s.Output) -> dict[str, s.Statistic]:
         column = own.name or STATISTICS[own.keyword][1] + "Mu" * own.ilink + "PA" * (not own.blup)
         if column.lower() in map(str.lower, columns):
             raise SasError(output.line, f"Two statistics of OUTPUT are named {column}. Give each its own name.")
-        if model.dist == "multinomial" and own.keyword not in ("pred", "stderr", "lcl", "ucl"):
+        if model.dist == "multinomial" and own.keyword not in OF_LEVELS:
             raise SasError(output.line, f"A multinomial response has no {own.keyword.upper()}. Use PRED(ILINK).")
         columns[model.names.new(column)] = own
     return columns
 
 
 def _of_output(model: Model, output: s.Output) -> Iterator[Action]:
-    line, step, columns = output.line, model.step, output_columns(model, output)
+    line, step, columns = output.line, model.step, _output_columns(model, output)
     rows = ROWS.loc[RES.model.data.row_labels] if output.nomiss else ROWS
     by = [key.name for key in step.input.by.keys] if step.input.by else []
     kept = list(dict.fromkeys(model.names.spell(each, line) for each in (*by, *step.id)))

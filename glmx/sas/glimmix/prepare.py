@@ -1,11 +1,13 @@
 """The frame that is fitted: SAS's levels, and no response on the rows that SAS leaves out."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from glmx.sas.glimmix import syntax as s
 from glmx.sas.glimmix.calls import FRAME, SAS, Action, Code
 from glmx.sas.glimmix.model import Model
+from glmx.sas.glimmix.report import Report
 from glmx.sas.source import SasError
 
 POSITIONS = {"first": 0, "last": -1}
@@ -42,54 +44,57 @@ def _conditions(model: Model, in_model: set[str]) -> Iterator[tuple[Code, str]]:
         yield valid
 
 
-def _counting(column: str, reason: str, advice: str) -> Any:
-    def show(_: Any, report: Any) -> None:
-        report.count_left_out(column, reason, advice)
-
-    return show
+def _count(reason: str, _: Any, report: Report) -> None:
+    report.count_left_out(reason, ZOAB * reason.endswith("strictly between 0 and 1"))
 
 
 def prepare(model: Model) -> list[Action]:
     """For the columns that the model has named so far."""
-    step, names, line, y = model.step, model.names, model.line, model.response
-    columns = dict(names.columns)
-    actions = [
-        Action(line, SAS.runs(FRAME, variable) if role == "run" else FRAME[variable], "frame", column)
+    names, y, columns = model.names, model.response, dict(model.names.columns)
+    copies = [
+        Action(model.line, SAS.runs(FRAME, variable) if role == "run" else FRAME[variable], "frame", column)
         for (variable, role), column in columns.items()
         if role or (column != variable and variable not in (*names.classes, y))
     ]
-    for condition, reason in _conditions(model, {variable for variable, _ in columns}):
-        show = _counting(y, reason, ZOAB * reason.endswith("strictly between 0 and 1"))
-        actions.append(Action(line, FRAME[y].where(condition), "frame", y, show, f"SAS leaves out rows with {reason}."))
+    used = list(dict.fromkeys([y, *(variable for variable, _ in columns)]))
+    return [*copies, *_leaving_out(model, set(used)), *_response(model, used), *_classes(model, used)]
+
+
+def _leaving_out(model: Model, used: set[str]) -> Iterator[Action]:
+    step, names, line, y = model.step, model.names, model.line, model.response
+    for condition, reason in _conditions(model, used):
+        comment = f"SAS leaves out rows with {reason}."
+        yield Action(line, FRAME[y].where(condition), "frame", y, partial(_count, reason), comment)
     if step.freq:
         freq = names.number(step.freq, step.line)
-        actions.append(Action(line, FRAME[freq].clip(lower=0) // 1, "frame", freq))
+        yield Action(line, FRAME[freq].clip(lower=0) // 1, "frame", freq)
     if step.weight:
         weight = names.number(step.weight, step.line)
-        actions.append(Action(line, FRAME[weight].clip(lower=0), "frame", weight))
-    among = list(dict.fromkeys([y, *(variable for variable, _ in columns if variable != model.response)]))
+        yield Action(line, FRAME[weight].clip(lower=0), "frame", weight)
+
+
+def _response(model: Model, among: list[str]) -> Iterator[Action]:
+    response, y, is_binary = model.step.model.response, model.response, model.dist == "binary"
     if model.has_levels:
-        response = step.model.response
         ends = {"last": _level(response.ref)}
-        if model.dist == "binary":
-            # glmx models the last level, and SAS the first.
+        if is_binary:  # glmx models the last level, and SAS the first.
             ends = {"first": _level(response.ref)} if response.ref else {"last": _level(response.event) or 0}
-        call = SAS.levels(
-            FRAME, y, order=response.order or step.order, descending=response.descending or None, **ends, among=among
-        )
-        actions.append(
-            Action(line, call, "frame", model.y, comment="The last level is the event." * (model.dist == "binary"))
-        )
+        order = response.order or model.step.order
+        call = SAS.levels(FRAME, y, order=order, descending=response.descending or None, **ends, among=among)
+        yield Action(model.line, call, "frame", model.y, comment="The last level is the event." * is_binary)
     elif model.y != y:
-        actions.append(Action(line, FRAME[y], "frame", model.y))
+        yield Action(model.line, FRAME[y], "frame", model.y)
+
+
+def _classes(model: Model, among: list[str]) -> Iterator[Action]:
+    names, y = model.names, model.response
     for variable, own in names.classes.items():
         if variable == y and (own.ref or own.descending):
             raise SasError(
                 own.line, f"Give the options of the response {y} in the MODEL statement, as in {y}(REF=...)."
             )
-        if (variable, "") in columns and variable != model.response:
-            order, last = own.order or step.order, _level(own.ref)
+        if (variable, "") in names.columns and variable != y:
+            order, last = own.order or model.step.order, _level(own.ref)
             counted = among if order in ("data", "freq") or last is not None else None
             call = SAS.levels(FRAME, variable, order=order, descending=own.descending or None, last=last, among=counted)
-            actions.append(Action(own.line, call, "frame", names.column(variable)))
-    return actions
+            yield Action(own.line, call, "frame", names.column(variable))

@@ -1,21 +1,17 @@
 """One BY group's output, gathered so that it can be shown in SAS's order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from glmx.model import Results
 from glmx.report.document import LEVEL, Figure, Note, Table
-from glmx.sas import frames
+from glmx.sas import tables
 from glmx.sas.glimmix.model import Model
 from glmx.sas.nodes import Effect
-from glmx.sas.tables import ods_table
-
-if TYPE_CHECKING:
-    from glmx.results import Results
+from glmx.sas.tables import Columns
 
 TITLES = {
     "ModelInfo": "Model Information",
@@ -58,15 +54,14 @@ FORMATS = {"FitStatistics": {"Value": ".2f"}, "CondFitStatistics": {"Value": ".2
 DF = dict.fromkeys(("DF", "DenDF"), ".5g")
 # A CLASS variable with one of these names gets a 2 after it.
 RESERVED = ("effect", "estimate", "stderr", "df", "alpha", "lower", "upper", "mu", "label", "slice", "row", "letters")
-Columns = dict[str, Any]
 
 
-def renamed(table: pd.DataFrame, **names: str) -> Columns:
+def renamed(table: Columns | pd.DataFrame, **names: str) -> Columns:
     """ODS columns from those of a glmx table."""
-    return {ods: table[name].to_numpy() for ods, name in names.items()}
+    return {ods: np.asarray(table[name]) for ods, name in names.items()}
 
 
-def t_tests(table: pd.DataFrame, alpha: float | None, cl: bool, suffix: str = "") -> Columns:
+def t_tests(table: Columns | pd.DataFrame, alpha: float | None, cl: bool, suffix: str = "") -> Columns:
     """ALPHA= implies limits. `suffix` picks the unadjusted columns of an adjusted table."""
     columns = renamed(table, Estimate="estimate", StdErr="se", DF="df", tValue="t", Probt=f"p{suffix or '_value'}")
     if not (cl or alpha):
@@ -87,51 +82,45 @@ def matrix_columns(matrix: Any, prefix: str = "Col", correlations: bool = False)
     return {f"{prefix}{j}": column for j, column in enumerate(values.T, 1)}
 
 
-def _joined(pieces: list[Any], sizes: list[int]) -> np.ndarray:
-    """Columns and single values end to end. With BY groups, a frame for each piece would cost more than the fits."""
-    kind = None if all(np.asarray(piece).dtype.kind in "iuf" for piece in pieces) else object
-    return np.concatenate([np.broadcast_to(np.asarray(piece, kind), size) for piece, size in zip(pieces, sizes)])
-
-
-def canvas(width: float, height: float) -> Any:
-    """A figure that pyplot does not keep."""
-    from matplotlib.figure import Figure as Canvas
-
-    return Canvas(figsize=(width, height), layout="constrained")
-
-
 class Report:
-    """`scope` holds the plan's variables, such as `rows`, `frame` and `res`."""
+    """`scope` holds the plan's variables, such as `rows`, `frame` and `res`.
 
-    def __init__(self, model: Model, scope: dict[str, Any], data_name: str) -> None:
+    The levels of the CLASS variables in `numeric` are unformatted numbers.
+    """
+
+    def __init__(self, model: Model, scope: dict[str, Any], data_name: str, numeric: set[str]) -> None:
         self.model, self.names, self.step = model, model.names, model.step
-        self.scope, self.data_name = scope, data_name
+        self.scope, self.data_name, self._numeric = scope, data_name, numeric
         self.parts: dict[str, list[Columns]] = {}
         self.notes: dict[str, list[str]] = {}
         self.figures: list[Figure] = []
         self.warnings: list[str] = []
-        rows = scope["rows"]
-        self._present = int(rows[model.response].count())
-        formats = frames.formats_of(rows)
-        self._numeric = {n for n in self.names.classes if not frames.is_text(rows[n]) and n.lower() not in formats}
+        self._present = self._responses("rows")
 
     @property
     def res(self) -> Results:
         return self.scope["res"]
 
+    @property
+    def pearson_df(self) -> float:
+        return self.res.df_resid if self.model.is_restricted else self.res.nobs
+
     def add(self, name: str, columns: Mapping[str, Any]) -> None:
         self.parts.setdefault(name, []).append(dict(columns))
 
-    def pairs(self, name: str, values: Mapping[str, Any], label: str = "Descr") -> None:
-        self.add(name, {label: list(values), "Value": list(values.values())})
+    def pairs(self, name: str, values: Mapping[str, Any]) -> None:
+        self.add(name, {"Descr": list(values), "Value": list(values.values())})
 
     def note(self, table: str, text: str) -> None:
         """To be shown under a table."""
         if text not in self.notes.setdefault(table, []):
             self.notes[table].append(text)
 
-    def count_left_out(self, column: str, reason: str, advice: str) -> None:
-        before, self._present = self._present, int(self.scope["frame"][column].count())
+    def _responses(self, frame: str) -> int:
+        return int(np.count_nonzero(pd.notna(self.scope[frame][self.model.response].values)))
+
+    def count_left_out(self, reason: str, advice: str) -> None:
+        before, self._present = self._present, self._responses("frame")
         if count := before - self._present:
             text = f"As in SAS, {count:,} observation{'s' * (count > 1)} with {reason} went unused.{advice}"
             self.note("NObs", text)
@@ -142,28 +131,22 @@ class Report:
         found = {}
         for variable in self.names.classes:
             if (column := self.names.columns.get((variable, ""))) and prefix + column in table:
-                kind = float if variable in self._numeric else object
-                found[prefix + variable + "2" * (variable.lower() in RESERVED)] = np.asarray(
-                    table[prefix + column], dtype=object
-                ).astype(kind)
+                levels = np.asarray(table[prefix + column], dtype=object)
+                name = prefix + variable + "2" * (variable.lower() in RESERVED)
+                found[name] = levels.astype(float) if variable in self._numeric else levels
         return found
 
     def effect(self, effect: Effect) -> Columns:
         return {"Effect": self.names.label(effect)}
 
-    def _stacked(self, parts: list[Columns]) -> pd.DataFrame:
+    def _stacked(self, parts: list[Columns]) -> Columns:
         """Labels come first, whichever part has them."""
-        if len(parts) == 1:
-            return pd.DataFrame(parts[0], copy=False)
-        names = [name for part in parts for name in part]
+        columns = tables.stacked(list(map(tables.filled, parts)))
+        if len(parts) == 1 or "CovParm" in columns:
+            return columns
         classes = [prefix + name for prefix in ("", "_") for name in self.names.classes]
-        leading = [name for name in ("Part", "Effect", "Slice", *classes, "Subject", "Group") if name in names]
-        sizes = [max(map(np.size, part.values())) for part in parts]
-        columns = {
-            name: _joined([part.get(name, np.nan) for part in parts], sizes)
-            for name in dict.fromkeys(names if "CovParm" in names else leading + names)
-        }
-        return pd.DataFrame(columns, copy=False)
+        leading = ("Part", "Effect", "Slice", *classes, "Subject", "Group")
+        return {name: columns[name] for name in leading if name in columns} | columns
 
     def items(self) -> Iterator[Table | Note | Figure]:
         levels = {prefix + name: LEVEL for prefix in ("", "_") for name in self._numeric}
@@ -171,6 +154,9 @@ class Report:
             if name == "ParameterEstimates" and self.model.is_glm:
                 title = "Parameter Estimates"
             if name in self.parts:
-                yield ods_table(name, title, self._stacked(self.parts[name]), **DF | FORMATS.get(name, {}) | levels)
-            yield from map(Note, self.notes.get(name, ()))
+                yield tables.ods_table(
+                    name, title, self._stacked(self.parts[name]), DF | FORMATS.get(name, {}) | levels
+                )
+            if name in self.notes:
+                yield from map(Note, self.notes[name])
         yield from self.figures

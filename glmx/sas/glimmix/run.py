@@ -1,6 +1,5 @@
 """Carry out a step's plan for each BY group, and show its tables."""
 
-import itertools
 import warnings
 from collections.abc import Iterable
 from functools import partial
@@ -11,43 +10,52 @@ import pandas as pd
 import glmx
 from glmx.errors import GlmxError
 from glmx.readers.cells import lookalikes
-from glmx.report.document import Figure, Note
+from glmx.report.document import Figure, Note, canvas
 from glmx.sas import frames
-from glmx.sas.glimmix import automatic, info_tables, variance_tables
+from glmx.sas.glimmix import automatic, info_tables, levels, variance_tables
 from glmx.sas.glimmix import syntax as s
 from glmx.sas.glimmix.calls import Action
+from glmx.sas.glimmix.means import MEAN_PLOTS
 from glmx.sas.glimmix.names import Names
 from glmx.sas.glimmix.plan import Plan, make_plan
-from glmx.sas.glimmix.report import Report, canvas
+from glmx.sas.glimmix.report import Report
 from glmx.sas.session import Session
 from glmx.sas.source import SasError
 
 PANELS = {"residualpanel": "raw", "pearsonpanel": "pearson", "studentpanel": "studentized"}
+# The modules that a translated script imports. Of `glmx.sas`, a plan calls only what is in `levels`.
+MODULES = {"glmx": glmx, "sas": levels, "pd": pd}
 
 
 def run_glimmix(step: s.Glimmix, session: Session) -> None:
-    groups = session.groups(step.input)
-    first = next(groups)
-    plan = _plan_for(step, automatic.before_fit(step, first, session), session)
+    data, output = session.rows(step.input), session.output
+    groups = session.groups(step.input, data)
+    computed = automatic.before_fit(step, data, session)
+    plan = _plan_for(step, computed, session)
+    formats = frames.formats_of(computed)
+    numeric = {n for n in plan.model.names.classes if not frames.is_text(computed[n]) and n.lower() not in formats}
     made: list[list[pd.DataFrame]] = [[] for _ in plan.outputs]
     failures = []
-    for rows in itertools.chain([first], groups):
+    for given in groups:
         try:
-            for parts, frame in zip(made, _run_group(plan, rows, session)):
+            rows = automatic.before_fit(step, given, session) if step.input.by else computed
+            report = Report(plan.model, MODULES | {"rows": rows}, session.catalogue.name_of(step.input.data), numeric)
+            for parts, frame in zip(made, _run_group(plan, report, given, session)):
                 parts.append(frame)
+            _show(report, session)
         except SasError as error:
             if step.input.by is None:
                 raise
             # As in SAS, the other BY groups still run.
             failures.append(error)
-            session.steps[-1].converged = False
-            session.show(Note(f"This BY group has no results. {error}"))
-            session.warn(error.line, f"{session.steps[-1].sections[-1].group} has no results. {error.message}")
-    if failures and not session.steps[-1].results:
+            output.step.converged = False
+            output.show(Note(f"This BY group has no results. {error}"))
+            session.warn(error.line, f"{output.heading} has no results. {error.message}")
+    if failures and not output.step.results:
         raise failures[0]
-    for (output, _), parts in zip(plan.outputs, made):
-        joined = pd.concat(parts) if parts else first.iloc[:0]
-        session.write(output.out, frames.with_formats(frames.load(joined), frames.formats_of(first)))
+    for (request, _), parts in zip(plan.outputs, made):
+        joined = pd.concat(parts) if parts else data.iloc[:0]
+        session.write(request.out, frames.with_formats(frames.load(joined), frames.formats_of(data)))
 
 
 def _plan_for(step: s.Glimmix, rows: pd.DataFrame, session: Session) -> Plan:
@@ -68,7 +76,7 @@ def _plan_for(step: s.Glimmix, rows: pd.DataFrame, session: Session) -> Plan:
         if frames.is_text(rows[variable]) and (doubt := lookalikes(list(frames.label_codes(rows, variable)[1]))):
             session.warn(own.line, f"{variable} {doubt}")
     for plot in step.plots:
-        if plot not in (*PANELS, "default", "all", "none", "mean", "means", "meanplot"):
+        if plot not in (*PANELS, *MEAN_PLOTS):
             session.note(step.line, f"The plot {plot.upper()} is not drawn.")
     if step.namelen != 20:
         session.note(step.line, "NAMELEN= was skipped: the names of effects are never cut.")
@@ -88,13 +96,9 @@ def _perform(actions: Iterable[Action], report: Report) -> None:
             action.show(value, report)
 
 
-def _run_group(plan: Plan, given: pd.DataFrame, session: Session) -> list[pd.DataFrame]:
+def _run_group(plan: Plan, report: Report, given: pd.DataFrame, session: Session) -> list[pd.DataFrame]:
     """Returns the OUTPUT data sets. As in SAS, a fit that did not converge has no tests and no predictions."""
     step, made = plan.model.step, []
-    rows = automatic.before_fit(step, given, session)
-    report = Report(
-        plan.model, {"rows": rows, "glmx": glmx, "sas": glmx.sas, "pd": pd}, session.name_of(step.input.data)
-    )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The fit DID NOT CONVERGE")  # which the log says
         try:
@@ -117,14 +121,17 @@ def _run_group(plan: Plan, given: pd.DataFrame, session: Session) -> list[pd.Dat
         for _, actions in plan.outputs:
             _perform(actions, report)
             made.append(report.scope["made"])
-    session.steps[-1].results.append(res)
-    session.steps[-1].converged &= res.converged
-    group = session.steps[-1].sections[-1].group
-    for text in report.warnings:
-        session.warn(step.line, f"{group}: {text}" if group else text)
-    for item in report.items():
-        session.show(item)
     return made
+
+
+def _show(report: Report, session: Session) -> None:
+    output = session.output
+    output.step.results.append(report.res)
+    output.step.converged &= report.res.converged
+    for text in report.warnings:
+        session.warn(report.step.line, f"{output.heading}: {text}" if output.heading else text)
+    for item in report.items():
+        output.show(item)
 
 
 def _check_runs(report: Report) -> None:

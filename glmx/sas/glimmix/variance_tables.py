@@ -8,11 +8,12 @@ import pandas as pd
 from scipy import linalg
 
 from glmx.sas.glimmix import syntax as s
-from glmx.sas.glimmix.report import Columns, Report, matrix_columns, renamed, t_tests
+from glmx.sas.glimmix.report import Report, matrix_columns, renamed, t_tests
 from glmx.sas.glimmix.terms import Term
 from glmx.sas.glimmix.unstructured import converted
 from glmx.sas.nodes import Effect
 from glmx.sas.source import SasError
+from glmx.sas.tables import Columns
 
 LABELS = {
     **{"glm": "Independence", "zerog": "No G-side effects", "diagg": "Diagonal G", "diagr": "Diagonal R"},
@@ -38,9 +39,7 @@ def _words(level: Any) -> str:
 
 def _parameter(report: Report, term: Term, name: str) -> str:
     if term.random.residual:
-        is_named = (
-            term.structure == "vc" and term.text != "scale" or not report.model.is_linear and term.structure == "vc"
-        )
+        is_named = term.structure == "vc" and (term.text != "scale" or not report.model.is_linear)
         return "Residual (VC)" if is_named else "Variance" if name == "Residual" and term.random.group else name
     if term.structure == "vc":
         own = {report.names.term(effect): effect for effect in term.effects if effect}
@@ -51,7 +50,7 @@ def _parameter(report: Report, term: Term, name: str) -> str:
 def parameters(report: Report) -> None:
     model, table = report.model, report.res.covparms
     rows: list[tuple[str, str | None, str | None]] = []
-    estimates = [SimpleNamespace(**dict(zip(table, row))) for row in table.to_numpy()]
+    estimates = [SimpleNamespace(**dict(zip(table.columns.tolist(), row))) for row in table.to_numpy()]
     blocks: dict[tuple[Any, str | None], tuple[str, list[int]]] = {}
     for owner, row in zip(report.res.covparm_terms, estimates):
         is_scale = row.parameter == "Scale" and not model.is_linear
@@ -66,7 +65,8 @@ def parameters(report: Report) -> None:
         if term.random.type.name in ("chol", "unr"):
             blocks.setdefault((owner, rows[-1][2]), (term.random.type.name, []))[1].append(len(rows) - 1)
     columns = {key: list(own) for key, own in zip(("CovParm", "Subject", "Group"), zip(*rows)) if any(own)}
-    report.add("CovParms", columns | renamed(table, Estimate="estimate", StdErr="se"))
+    values = {"Estimate": np.array([row.estimate for row in estimates]), "StdErr": np.array([r.se for r in estimates])}
+    report.add("CovParms", columns | values)
     for kind, positions in blocks.values():
         _in_own_parameters(report, kind, positions)
     if any(row.estimate == 0 and np.isnan(row.se) and row.grouping for row in estimates) and not model.hold:
@@ -109,10 +109,7 @@ def wald(table: pd.DataFrame, report: Report) -> None:
 
 
 def limits(kind: str, table: pd.DataFrame, report: Report) -> None:
-    report.parts["CovParms"][0] |= {
-        f"Lower{kind}": table["lower"].to_numpy(),
-        f"Upper{kind}": table["upper"].to_numpy(),
-    }
+    report.parts["CovParms"][0] |= renamed(table, **{f"Lower{kind}": "lower", f"Upper{kind}": "upper"})
 
 
 def tests(request: s.CovTest, table: pd.DataFrame, report: Report) -> None:

@@ -19,8 +19,8 @@ class Procedure:
     """`parse` gets the PROC statement and the statements after it; the other two get what it returned."""
 
     parse: Callable[[Statement, Sequence[Statement], Note], Any]
-    run: Callable[[Any, Session], None] | None = None
-    translate: Callable[[Any, Script], None] | None = None
+    run: Callable[[Any, Session], None]
+    translate: Callable[[Any, Script], None]
 
 
 PROCEDURES = {

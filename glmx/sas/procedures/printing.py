@@ -12,6 +12,7 @@ from glmx.sas.parser import parse
 from glmx.sas.script import Script, Untranslatable
 from glmx.sas.session import Session
 from glmx.sas.source import Statement
+from glmx.sas.tables import columns_of
 
 OPTIONS = o.Options(
     "PROC PRINT", {"data": o.data_set, "noobs": o.flag}, "label l n double d round split width heading uniform style"
@@ -40,16 +41,16 @@ def parse_step(head: Statement, body: Sequence[Statement], note: o.Note) -> Prin
 
 
 def run(step: Print, session: Session) -> None:
-    source = step.input
-    if session.rows(source).empty:
+    source, rows = step.input, session.rows(step.input)
+    if rows.empty:
         return session.note(source.data.line, "There are no observations to print.")
     by = [key.name.lower() for key in source.by.keys] if source.by else []
-    for frame in session.groups(source):
-        names = step.var or [name for name in frame if name.lower() not in by]
-        table = frames.shown(frame[frames.select(frame, [*step.id, *names], source.data.line)])
-        if not (step.noobs or step.id or "Obs" in table):
-            table.insert(0, "Obs", frame.index + source.data.firstobs)
-        session.show(Table("Print", f"Data Set {session.name_of(source.data).upper()}", table))
+    names = frames.select(rows, [*step.id, *(step.var or (n for n in rows if n.lower() not in by))], source.data.line)
+    title = f"Data Set {session.catalogue.name_of(source.data).upper()}"
+    for frame in session.groups(source, rows):
+        numbers = {} if step.noobs or step.id else {"Obs": frame.index.to_numpy() + 1}
+        columns = columns_of(frames.shown(frame[names]))
+        session.output.show(Table("Print", title, columns if "Obs" in columns else numbers | columns))
 
 
 def translate(step: Print, script: Script) -> None:

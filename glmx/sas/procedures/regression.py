@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmx.report.document import Figure, Note
+from glmx.report.document import Figure, Note, canvas
 from glmx.sas import frames
 from glmx.sas import options as o
 from glmx.sas.common import Input, split_body
@@ -17,7 +17,7 @@ from glmx.sas.parser import name_of, parse
 from glmx.sas.script import Script, Untranslatable, literal
 from glmx.sas.session import Session
 from glmx.sas.source import SasError, Statement
-from glmx.sas.tables import ods_table
+from glmx.sas.tables import Columns, columns_of, ods_table
 
 PROC = o.Options("PROC REG", {"data": o.data_set, "alpha": o.probability, "noprint": o.flag}, "plots plot simple corr")
 FLAGS = ("clb", "p", "r", "cli", "clm", "noint", "noprint")
@@ -85,7 +85,7 @@ def parse_step(head: Statement, body: Sequence[Statement], note: o.Note) -> Reg:
 
 def run(step: Reg, session: Session) -> None:
     made: dict[DataSet, list[pd.DataFrame]] = {}
-    for frame in session.groups(step.input):
+    for frame in session.groups(step.input, session.rows(step.input)):
         labels = frame[frames.select(frame, step.id, step.line)]
         # SAS fits every model of a step to the same rows.
         used = frame[[name for model in step.models for name in _variables(model, frame)]].notna().all(axis=1)
@@ -121,21 +121,25 @@ def _fit(model: Model, frame: pd.DataFrame, used: pd.Series, labels: pd.DataFram
         raise SasError(model.line, "A regressor is a linear combination of the others. Remove it.")
     fit = OLS(y[used], x[used], hasconst=has_intercept).fit(method="qr")
     statistics = _statistics(fit, y, x, used, model.alpha)
-    session.steps[-1].results.append(fit)
+    session.output.step.results.append(fit)
     if "noprint" not in model.flags:
-        session.show(Note(f"Dependent variable: {response}"))
+        show = session.output.show
+        show(Note(f"Dependent variable: {response}"))
         for name, title, table in _tables(fit, model, len(frame)):
-            session.show(ods_table(name, title, table))
+            show(ods_table(name, title, columns_of(table)))
         if asked := model.flags & {"p", "r", "cli", "clm"}:
-            asked |= {"p", "residual"} | ({"stdp"} if asked - {"p"} else set())
-            names = {key: name for flag, columns in COLUMNS.items() if flag in asked for key, name in columns.items()}
-            numbered = pd.DataFrame({"Observation": np.arange(1, len(y) + 1)}, y.index)
-            table = pd.concat(
-                [numbered, labels, y.rename("DepVar"), statistics[list(names)].rename(columns=names)], axis=1
-            )
-            session.show(ods_table("OutputStatistics", "Output Statistics", table))
-        session.show(Figure("ResidualPlot", f"Residuals for {response}", lambda: _residual_plot(statistics)))
+            show(ods_table("OutputStatistics", "Output Statistics", _by_observation(asked, y, statistics, labels)))
+        show(Figure("ResidualPlot", f"Residuals for {response}", lambda: _residual_plot(statistics)))
     return statistics
+
+
+def _by_observation(asked: frozenset[str], y: pd.Series, statistics: pd.DataFrame, labels: pd.DataFrame) -> Columns:
+    """An ID variable with the name of a statistic gets a 2 after it."""
+    asked |= {"p", "residual"} | ({"stdp"} if asked - {"p"} else set())
+    names = {key: name for flag, columns in COLUMNS.items() if flag in asked for key, name in columns.items()}
+    values = {"DepVar": y.to_numpy()} | {name: statistics[key].to_numpy() for key, name in names.items()}
+    ids = {name + "2" * (name in (*values, "Observation")): own for name, own in columns_of(labels).items()}
+    return {"Observation": np.arange(1, len(y) + 1)} | ids | values
 
 
 def _statistics(fit: Any, y: pd.Series, x: pd.DataFrame, used: pd.Series, alpha: float) -> pd.DataFrame:
@@ -178,9 +182,7 @@ def _tables(fit: Any, model: Model, read: int) -> list[tuple[str, str, pd.DataFr
 
 
 def _residual_plot(statistics: pd.DataFrame) -> Any:
-    from matplotlib.figure import Figure as Canvas
-
-    figure = Canvas(figsize=(6, 3.6))
+    figure = canvas(6, 3.6)
     axes = figure.add_subplot(xlabel="Predicted value", ylabel="Residual")
     axes.axhline(0, color="0.6", linewidth=1)
     axes.scatter(statistics.p, statistics.r, s=14)

@@ -48,11 +48,11 @@ def run(step: Sort, session: Session) -> None:
     if step.nodup or step.nodupkey:
         order = order[np.diff(ranks[:, order], axis=1, prepend=-len(frame) - 2).any(axis=0)]
         session.note(step.by.line, f"{len(frame) - len(order):,} duplicate observations were deleted.")
-    session.write(step.out or DataSet(session.name_of(step.input.data), step.by.line), frame.iloc[order])
+    session.write(step.out or DataSet(session.catalogue.name_of(step.input.data), step.by.line), frame.iloc[order])
 
 
 def translate(step: Sort, script: Script) -> None:
-    out = step.out or DataSet(script.name_of(step.input.data), step.by.line)
+    out = step.out or DataSet(script.catalogue.name_of(step.input.data), step.by.line)
     if not step.nodup and not any(key.descending for key in step.by.keys) and out == DataSet(out.name, 0):
         with contextlib.suppress(Untranslatable):
             rows, keys = script.rows(step.input), script.variables(key.name for key in step.by.keys)

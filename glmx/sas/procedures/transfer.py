@@ -15,7 +15,7 @@ from glmx.sas.environment import is_foreign
 from glmx.sas.nodes import DataSet
 from glmx.sas.parser import parse
 from glmx.sas.script import Script, literal
-from glmx.sas.session import Session, stand_in_for
+from glmx.sas.session import Session
 from glmx.sas.source import SasError, Statement
 
 YES = o.choice("yes, no")
@@ -91,8 +91,8 @@ def with_sas_names(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def run_import(step: Transfer, session: Session) -> None:
-    if key := stand_in_for(step.data.name, session.stand_ins):
-        data, options = session.stand_ins[key], {}
+    if key := session.catalogue.stand_in_for(step.data.name):
+        data, options = session.catalogue.stand_ins[key], {}
         session.note(step.line, f"The data given for {key.upper()} stand in for {step.file}.")
     else:
         data = session.input_file(session.environment.file(step.file, step.line), step.line, step.data.name)
@@ -130,7 +130,7 @@ def run_export(step: Transfer, session: Session) -> None:
     if dbms is None:
         raise SasError(step.line, "Say which format to write: DBMS=CSV, TAB, DLM or XLSX.")
     if dbms == "xlsx":
-        session.export_sheet(path, step.sheet or session.name_of(step.data), frame)
+        session.export_sheet(path, step.sheet or session.catalogue.name_of(step.data), frame)
     else:
         text = frame.apply(lambda column: column.map(_inert) if frames.is_text(column) else column)
         delimiter = step.delimiter or {"csv": ",", "tab": "\t", "dlm": " "}[dbms]
