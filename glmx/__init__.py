@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from glmx import bayes, datasets, families, plots, sas, simulation
+    from glmx.analysis.comparison import compare
     from glmx.errors import GlmxError
-    from glmx.inference.likelihood.comparison import compare
-    from glmx.model import GLM, GLMM, fit
+    from glmx.model import GLM, GLMM, Results
     from glmx.readers import read_table
-    from glmx.results import Results
-    from glmx.storage import load
+    from glmx.shorthand import fit, load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,10 +37,10 @@ _HOMES = {
     "GLM": "model",
     "GLMM": "model",
     "GlmxError": "errors",
-    "Results": "results",
-    "compare": "inference.likelihood.comparison",
-    "fit": "model",
-    "load": "storage",
+    "Results": "model",
+    "compare": "analysis.comparison",
+    "fit": "shorthand",
+    "load": "shorthand",
     "read_table": "readers",
 }
 

@@ -1,155 +1,35 @@
-"""The model classes and `fit`."""
+"""The classes that users hold. They share a file since a model makes its results, and `Results.load` a model."""
 
 from __future__ import annotations
 
-import warnings
-from dataclasses import replace
-from numbers import Real
-from types import SimpleNamespace
-from typing import Any, Self
+import os
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import patsy
-from statsmodels.genmod import families as sm_families
-from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from glmx.arrays import Floats
+from glmx.analysis import Analysis
 from glmx.errors import GlmxError
-from glmx.families import Family, get_family
-from glmx.fitted import Fitted, prefixed
-from glmx.fitting.methods import Settings
-from glmx.formula import Design, build_design, design_from_arrays
+from glmx.families import get_family
+from glmx.fitted import Fitted
 from glmx.inference.choice import spelled_choices
-from glmx.inference.statsmodels_options import translate_options
-from glmx.results import Results
+from glmx.inference.rows import with_exposure
+from glmx.jit import serial_blas
+from glmx.options import only_given
+from glmx.specification import Specification
+from glmx.statsmodels_options import translate_options
+
+if TYPE_CHECKING:
+    from glmx.plots.means import LSMeans
+    from glmx.resampling.bootstrapping import Bootstrap
+    from glmx.resampling.likelihood_ratio import BootstrapTest
 
 
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def _held(hold: Any) -> tuple[float, ...]:
-    if hold is None:
-        return ()
-    if not (
-        isinstance(hold, list | tuple)
-        and all(v is None or (isinstance(v, Real) and np.isfinite(float(v))) for v in hold)
-    ):
-        raise GlmxError(f"hold= takes a list in the order of covparms, such as [0.5, None], not {hold!r}.")
-    return tuple(np.array(hold, dtype=float).tolist()) if any(value is not None for value in hold) else ()
-
-
-def _with_exposure(offset: Any, exposure: Any, family: Family) -> Any:
-    if exposure is None:
-        return offset
-    if family.inverse.name != "log":
-        raise GlmxError(f"exposure= needs the log link, not {family.inverse.name}. Use offset= on the link scale.")
-    if np.any(np.asarray(exposure) <= 0):
-        raise GlmxError("Every exposure must be above 0. Remove the rows that had none.")
-    return np.log(exposure) + (0 if offset is None else offset)
-
-
-class GLMM:
+class GLMM(Specification):
     """A generalized linear mixed model, from arrays or `from_formula`.
 
     Each column of `groups` gets a random intercept, or correlated effects of `exog_re`. No intercept is added to
     `exog`. `exog_zero`, `exog_one` and `exog_dispersion` are the other parts' designs, each an intercept if not given.
     """
-
-    def __init__(
-        self,
-        endog: Any,
-        exog: Any,
-        groups: Any = None,
-        family: Any = "normal",
-        link: Any = None,
-        *,
-        exog_re: Any = None,
-        exog_zero: Any = None,
-        exog_one: Any = None,
-        exog_dispersion: Any = None,
-        ends: str | None = None,
-        offset: Any = None,
-        exposure: Any = None,
-        weights: Any = None,
-        freq: Any = None,
-        missing: str = "raise",
-    ) -> None:
-        chosen = get_family(family, link, ends=ends)
-        given = _given(dispersion=exog_dispersion, zero=exog_zero, one=exog_one)
-        design = design_from_arrays(
-            endog,
-            exog,
-            groups,
-            exog_re,
-            parts=dict.fromkeys(chosen.parts[1:]) | given,
-            response=chosen.response_kind,
-            offset=_with_exposure(offset, exposure, chosen),
-            weights=weights,
-            freq=freq,
-            missing=missing,
-        )
-        self._set_up(family, chosen, design, frozenset(given))
-
-    @classmethod
-    def from_formula(
-        cls,
-        formula: str,
-        data: Any,
-        family: Any = "normal",
-        link: Any = None,
-        *,
-        zero: str | None = None,
-        one: str | None = None,
-        dispersion: str | None = None,
-        ends: str | None = None,
-        offset: Any = None,
-        weights: Any = None,
-        freq: Any = None,
-        residual: str | None = None,
-        coding: Any = "treatment",
-        eval_env: int | patsy.EvalEnvironment = 0,
-    ) -> Self:
-        """The arguments are those of `glmx.fit`."""
-        chosen = get_family(family, link, ends=ends)
-        given = _given(dispersion=dispersion, zero=zero, one=one)
-        design = build_design(
-            formula,
-            data,
-            parts=dict.fromkeys(chosen.parts[1:], "~ 1") | given,
-            response=chosen.response_kind,
-            offset=offset,
-            weights=weights,
-            freq=freq,
-            residual=None if residual == "scale" else residual,
-            coding=coding,
-            eval_env=patsy.EvalEnvironment.capture(eval_env, reference=1),
-        )
-        model = cls.__new__(cls)
-        model._set_up(family, chosen, design, frozenset(given), formula, extra_scale=residual == "scale")
-        return model
-
-    def _set_up(
-        self,
-        asked: Any,
-        family: Family,
-        design: Design,
-        given: frozenset[str],
-        formula: str | None = None,
-        extra_scale: bool = False,
-    ) -> None:
-        self.formula, self.extra_scale = formula, extra_scale
-        self.family, self.notes = family.for_data(design, given)
-        for part in sorted(given - {*family.parts, *self.family.parts}):
-            raise GlmxError(f"The {family.name} family has no {part} part. Leave out {part}=, or change the family.")
-        if isinstance(asked, sm_families.NegativeBinomial):
-            self.notes += (
-                f"The negative binomial's k is estimated; the family's alpha of {asked.alpha:g} is not used.",
-            )
-        self.design = replace(design, parts={part: design.parts[part] for part in self.family.parts})
-        shows_dispersion = self.family.reports_dispersion or "dispersion" in given
-        hidden = ("shape",) if shows_dispersion else ("shape", "dispersion")
-        self.reported_parts = tuple(part for part in self.family.parts if part not in hidden)
 
     def fit(
         self,
@@ -164,44 +44,16 @@ class GLMM:
     ) -> Results:
         """The arguments are those of `glmx.fit`."""
         ddfm, cov_type = spelled_choices(ddfm, cov_type)
-        if isinstance(qpoints, str | dict):
-            from glmx.fitting.point_search import PointSearch
-
-            qpoints = PointSearch.of(qpoints).points(self.family, self.design)
-        settings = Settings(str(method).lower(), qpoints, self.extra_scale, nobound, maxiter, _held(hold))
+        settings = self.settings(method, qpoints, nobound, hold, maxiter)
         results = Results(self, Fitted(self.family, self.design, settings), ddfm, cov_type)
-        if not results.converged:
-            warnings.warn(" ".join(results.notes), ConvergenceWarning, stacklevel=2)
+        results._warn_unless_converged()
         return results
-
-    # The attributes that statsmodels' tools read
-
-    @property
-    def endog(self) -> Floats:
-        return self.design.response.values
-
-    @property
-    def exog(self) -> Floats:
-        return self.design.parts["mean"].matrix
-
-    @property
-    def endog_names(self) -> str:
-        return self.design.response.name
-
-    @property
-    def exog_names(self) -> list[str]:
-        return [prefixed(part, name) for part in self.reported_parts for name in self.design.parts[part].names]
-
-    @property
-    def data(self) -> SimpleNamespace:
-        names = self.exog_names
-        return SimpleNamespace(
-            param_names=names, cov_names=names, frame=self.design.frame, row_labels=self.design.index
-        )
 
 
 class GLM(GLMM):
     """A generalized linear model by maximum likelihood, the scale included, with the arguments of `sm.GLM`."""
+
+    kind = "GLM"
 
     def __init__(
         self,
@@ -242,9 +94,9 @@ class GLM(GLMM):
             data = data.loc[subset]
         if exposure is not None:
             offset, exposure = (data[value] if isinstance(value, str) else value for value in (offset, exposure))
-            offset = _with_exposure(offset, exposure, get_family(family or "normal", options.get("link")))
+            offset = with_exposure(offset, exposure, get_family(family or "normal", options.get("link")))
         environment = patsy.EvalEnvironment.capture(eval_env, reference=1)
-        weights = _given(freq=freq_weights, weights=var_weights)
+        weights = only_given(freq=freq_weights, weights=var_weights)
         model = super().from_formula(
             formula, data, family or "normal", offset=offset, eval_env=environment, **weights, **options
         )
@@ -259,75 +111,96 @@ class GLM(GLMM):
         return super().fit(**translate_options(method, options))
 
 
-def fit(
-    formula: str,
-    data: Any,
-    family: Any = "normal",
-    link: Any = None,
-    *,
-    zero: str | None = None,
-    one: str | None = None,
-    dispersion: str | None = None,
-    ends: str | None = None,
-    offset: Any = None,
-    weights: Any = None,
-    freq: Any = None,
-    residual: str | None = None,
-    coding: str = "treatment",
-    method: str = "auto",
-    qpoints: int | str | dict[str, float] | None = None,
-    ddfm: str | float = "auto",
-    cov_type: str = "model",
-    nobound: bool = False,
-    hold: Any = None,
-    maxiter: int = 200,
-) -> Results:
-    """Fit a generalized linear model, with or without random effects.
+class Results(Analysis):
+    """A fitted model. Tables are made anew on each access, so editing one never changes the fit."""
 
-    Parameters
-    ----------
-    formula
-        patsy's syntax with random terms, such as "y ~ dose + (1|block)".
-    data
-        A pandas, polars or Arrow frame, or a dict of columns.
-    family
-        A name such as "binomial", "negbin" or "zoab", or a family object of glmx or statsmodels.
-    link
-        A name such as "probit", or one of statsmodels' links. The defaults are GLIMMIX's.
-    zero, one
-        Formulas such as "~ age" for the point masses at 0 and at 1.
-    dispersion
-        A formula for the log of the scale.
-    ends
-        How ZOAB's point masses relate: "separate" (the default), "sequential" or "multinomial".
-    offset
-        A column name or a vector, on the link scale.
-    weights
-        Precision weights, as a column name or a vector.
-    freq
-        How many times each row occurs, as a column name or a vector.
-    residual
-        An R-side structure such as "ar1(visit|subject)", or "scale" for an overdispersion factor.
-    coding
-        "treatment" is patsy's. "glm" is SAS's: a column for every level, with the redundant ones aliased.
-    method
-        "auto", "quad", "laplace", "rspl", "mspl", "rmpl", "mmpl", "reml" or "ml".
-    qpoints
-        Quadrature points in each dimension. By default they are added until the log-likelihood is stable to 1e-4.
-        "glimmix" chooses them as SAS does, and so does a dict of its `qmin`, `qmax`, `qfac` or `qtol`.
-    ddfm
-        The rule for denominator degrees of freedom, such as "kr", "satterthwaite" or "none", or their number.
-    cov_type
-        The covariance of the coefficients: "model", or another such as the sandwiches "classical" and "mbn".
-    nobound
-        Let variance components be negative, under REML, ML of a normal response, or pseudo-likelihood.
-    hold
-        Values at which to hold the variance parameters: a list in the order of `covparms`, with None for a free one.
-    maxiter
-        The most iterations of the optimiser.
-    """
-    parts: dict[str, Any] = {"zero": zero, "one": one, "dispersion": dispersion, "ends": ends, "residual": residual}
-    model = GLMM.from_formula(
-        formula, data, family, link, offset=offset, weights=weights, freq=freq, coding=coding, eval_env=1, **parts
-    )
-    return model.fit(method, qpoints=qpoints, ddfm=ddfm, cov_type=cov_type, nobound=nobound, hold=hold, maxiter=maxiter)
+    @serial_blas
+    def lsmeans(self, term: Any = None, by: Any = None, at: Any = None, **options: Any) -> LSMeans:
+        """Means of the levels of `term`, such as "A" or "A:B", averaged over the other factors.
+
+        Parameters
+        ----------
+        by
+            Factors within whose levels the means are compared.
+        at
+            A dict of values for covariates, which are otherwise at their means, or of levels to keep for factors.
+        weights
+            "equal", "observed" (the data's margins), "cells" (the margins at each level), or a dict by factor.
+        which
+            A quantity of `predict`, by default E[Y].
+        part
+            One part's linear predictor, in place of `which`.
+        effects
+            "zero", or "marginal" for population-averaged means.
+        scale
+            Compare on the "link", "data" or "log" scale.
+        average
+            Average over factors on the "link" or "response" scale.
+        covariates
+            "values" sets each data column to its mean; "columns" does so for the design's columns, as SAS does.
+        alpha
+            One less the confidence level.
+        offset
+            The offset, on the link scale.
+        nested
+            A dict from a factor to those it is nested in.
+        df
+            Degrees of freedom in place of the fit's rule.
+        """
+        from glmx.inference.means import lsmeans
+        from glmx.plots.means import LSMeans
+
+        return LSMeans(**vars(lsmeans(self.fitted, self.contract, term, by, at, **options)))
+
+    # The bootstrap
+
+    def bootstrap(self, n: int = 1000, seed: Any = None, n_jobs: int | None = None, **options: Any) -> Bootstrap:
+        """Fit the model again to `n` resampled data sets. One seed gives the same numbers wherever they run.
+
+        Parameters
+        ----------
+        n_jobs
+            Processes, this one included; -1 for every core. By default others join only if the job is long.
+        kind
+            "parametric" simulates from the fit, with new random effects. "cluster" resamples whole clusters.
+        cluster
+            For kind="cluster", a column name or a vector of labels; by default the outermost grouping, or else rows.
+        statistic
+            A function from a fit to a number, or to a dict or Series of them.
+        client
+            A Dask client, to run on its cluster.
+        """
+        from glmx.resampling.bootstrapping import bootstrap
+
+        return bootstrap(self, n, seed, n_jobs, **options)
+
+    def bootstrap_lr_test(
+        self, smaller: Results, n: int = 999, seed: Any = None, n_jobs: int | None = None, *, client: Any = None
+    ) -> BootstrapTest:
+        """`lr_test` with a p-value from `n` data sets that are simulated from `smaller`."""
+        from glmx.resampling.likelihood_ratio import bootstrap_lr_test
+
+        return bootstrap_lr_test(self, smaller, n, seed, n_jobs, client=client)
+
+    # Saving, in place of statsmodels' pickles
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, the columns that it uses and the estimates to one file, which `glmx.load` reads."""
+        from glmx.storage import save
+
+        save(self, path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """The same as `glmx.load`."""
+        from glmx.storage import load
+
+        results = load(path, cls, (GLMM, GLM))
+        results._warn_unless_converged()
+        return results
+
+    def remove_data(self) -> None:
+        """Refused: tests and predictions are computed from the data when they are asked for."""
+        raise GlmxError(
+            "A glmx fit cannot do without its data. To share results without them, write out the tables that you need."
+        )

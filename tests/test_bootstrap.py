@@ -192,7 +192,7 @@ def test_joblibs_configuration_is_followed(monkeypatch):
 
 def test_a_worker_of_joblibs_starts_no_processes_of_its_own(monkeypatch):
     monkeypatch.setattr("joblib.externals.loky.ProcessPoolExecutor", None)
-    monkeypatch.setattr("glmx.simulation.workers.START_UP_SECONDS", 1e-9)
+    monkeypatch.setattr("glmx.resampling.workers.START_UP_SECONDS", 1e-9)
     monkeypatch.setenv("GLMX_NUM_THREADS", "2")
     jobs = [joblib.delayed(fitted("truncated").bootstrap)(9, seed=1)]
     assert len(joblib.Parallel(2, "threading")(jobs)[0].params) == 9
@@ -231,7 +231,7 @@ def test_a_small_job_starts_no_process(monkeypatch):
 
 
 def test_a_function_that_cannot_be_sent_runs_here_by_default(monkeypatch):
-    monkeypatch.setattr("glmx.simulation.workers.START_UP_SECONDS", 1e-9)
+    monkeypatch.setattr("glmx.resampling.workers.START_UP_SECONDS", 1e-9)
     monkeypatch.setenv("GLMX_NUM_THREADS", "2")
     lock = threading.Lock()
     assert len(fitted("truncated").bootstrap(9, seed=1, statistic=lambda fit: lock.locked()).statistics) == 9

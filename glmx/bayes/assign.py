@@ -17,6 +17,7 @@ from glmx.covariance import Covariance, GSide, correlated, linear, spatial
 from glmx.errors import GlmxError
 from glmx.families.zoab import ZeroOneAugmentedBeta
 from glmx.fitted import prefixed
+from glmx.inference.rows import frequencies
 
 # The default priors' spreads, in units of the linear predictor.
 COEFFICIENT_SD = 2.5
@@ -106,7 +107,7 @@ def _assign_coefficients(model: PieceModel, name: str, choices: Choices, coordin
 def _predictor_metric(model: PieceModel, name: str) -> tuple[Floats, Floats]:
     """R, such that |R x| is the root mean square of the part's predictor, and the x of its rough average."""
     problem, own = model.problem, model.problem.blocks[name].coefficients
-    freq = np.ones(problem.n_rows) if problem.design.freq is None else problem.design.freq
+    freq = frequencies(problem.design)
     weights = freq / freq.sum()
     gram, moments = np.zeros((problem.n_coefficients,) * 2), np.zeros(problem.n_coefficients)
     for predictor in problem.predictors:

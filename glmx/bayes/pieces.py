@@ -19,6 +19,7 @@ from glmx.fitting.quadrature.heavy_tails import HeavyTailed
 from glmx.fitting.solution import Likelihood
 from glmx.fitting.starts import predictor_unit, start_coefficients, start_with_effects
 from glmx.fitting.student_intercept import FIRST_DF
+from glmx.inference.rows import outermost
 from glmx.inference.variances import covparms
 
 
@@ -127,7 +128,7 @@ class PieceModel:
             return np.arange(self.problem.n_rows)
         if self.nesting and self.first_points:
             return self.problem.effects[self.nesting.effects[0]].covariance.term.codes
-        return min((effect.covariance.term for effect in self.problem.effects), key=lambda t: len(t.levels)).codes
+        return outermost([effect.covariance.term for effect in self.problem.effects]).codes
 
     def coefficients(self, x: Floats) -> Floats:
         """(draw, coefficient): this piece's share of all the model's, on the user's scale."""

@@ -11,6 +11,7 @@ from scipy import stats
 
 from glmx.arrays import Floats
 from glmx.errors import GlmxError
+from glmx.options import check_whole
 from glmx.plots import canvas
 from glmx.plots.estimates import intervals
 
@@ -57,8 +58,7 @@ def trace(draws: pd.DataFrame, fig: Figure | None) -> Figure:
 
 
 def autocorrelation(draws: pd.DataFrame, lags: int, fig: Figure | None) -> Figure:
-    if not (isinstance(lags, int) and lags > 0):
-        raise GlmxError(f"lags must be a whole number above 0, not {lags!r}.")
+    check_whole("lags", lags)
     from statsmodels.tsa.stattools import acf
 
     fig = _figure(draws, fig)

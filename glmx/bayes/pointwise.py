@@ -14,6 +14,7 @@ from glmx.bayes.points import enough_points
 from glmx.bayes.residuals import predictors_given
 from glmx.errors import GlmxError
 from glmx.fitted import Fitted
+from glmx.inference.rows import frequencies, grouped_terms, outermost
 
 # Draws times units. The criteria hold a few arrays of this size.
 MAX_ENTRIES = 200_000_000
@@ -35,12 +36,12 @@ class NoMarginalLikelihood(GlmxError):
 
 def by_cluster(fitted: Fitted, pieces: Sequence[Chains]) -> Pointwise:
     """With the random effects integrated out, and summed over the pieces."""
-    terms = [effect.term for effect in fitted.effects] + ([fitted.design.residual] if fitted.design.residual else [])
+    terms = grouped_terms(fitted.design)
     if not terms:
         return by_row(fitted, pieces, [[] for _ in pieces])
     if fitted.clusters is None:
         raise NoMarginalLikelihood(f"Crossed random effects leave no independent clusters. {BY_ROW}")
-    outer = min(terms, key=lambda term: len(term.levels))
+    outer = outermost(terms)
     values = _allocate(pieces, len(outer.levels))
     for chains, own in zip(pieces, fitted.pieces):
         clusters = fitted.clusters[_rows(chains)]
@@ -51,8 +52,7 @@ def by_cluster(fitted: Fitted, pieces: Sequence[Chains]) -> Pointwise:
             for total, x in zip(values, chains.x):
                 total += np.bincount(cluster_of_unit, likelihood.by_cluster(x)[0][: len(cluster_of_unit)], len(total))
         if (jacobian := own.piece.log_jacobian) is not None:
-            freq = own.piece.design.freq
-            values += np.bincount(clusters, jacobian * (1 if freq is None else freq), len(outer.levels))
+            values += np.bincount(clusters, jacobian * frequencies(own.piece.design), len(outer.levels))
     labels = outer.levels if isinstance(outer.levels, pd.MultiIndex) else outer.levels.rename(outer.name)
     return Pointwise(values, labels, np.ones(len(labels)))
 
@@ -62,7 +62,7 @@ def by_row(fitted: Fitted, pieces: Sequence[Chains], effects: Sequence[Sequence[
     design = fitted.design
     if design.residual is not None:
         raise GlmxError("With residual=, rows are not independent even given the random effects. Leave out by=.")
-    values, counts = _allocate(pieces, design.n_rows), np.ones(design.n_rows) if design.freq is None else design.freq
+    values, counts = _allocate(pieces, design.n_rows), frequencies(design)
     for chains, drawn, own in zip(pieces, effects, fitted.pieces):
         problem, rows = chains.model.problem, _rows(chains)
         density, kernel = problem.density, problem.density.kernel()

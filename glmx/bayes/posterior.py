@@ -18,8 +18,9 @@ from glmx.bayes.effects import draw_effects
 from glmx.bayes.pointwise import NoMarginalLikelihood, Pointwise
 from glmx.bayes.replicates import replicates
 from glmx.errors import GlmxError, suggestion
-from glmx.options import check_alpha, check_choice
-from glmx.results import Results
+from glmx.inference.effects import table_key
+from glmx.model import Results
+from glmx.options import check_alpha, check_choice, check_whole
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -71,9 +72,10 @@ class Posterior:
         """For each grouping, draws with a column for each effect and level."""
         tables: dict[str, dict[str, pd.DataFrame]] = {}
         for effect, values in zip(self.results.fitted.effects, (draws for own in self._effects for draws in own)):
-            key = effect.key if effect.term.by is None else f"{effect.key} by {effect.term.by}"
             for name, column in zip(effect.term.names, np.moveaxis(values, 2, 0)):
-                tables.setdefault(key, {})[name] = pd.DataFrame(column, self._draws.index, effect.term.levels)
+                tables.setdefault(table_key(effect), {})[name] = pd.DataFrame(
+                    column, self._draws.index, effect.term.levels
+                )
         return {key: pd.concat(columns, axis=1) for key, columns in tables.items()}
 
     @cached_property
@@ -186,8 +188,7 @@ class Posterior:
 
     def criteria(self, by: str = "cluster", block: int = 2000) -> pd.Series:
         """Higher is better for `lpml` and `lpml_blocks`, which averages over blocks of draws; lower for the rest."""
-        if not (isinstance(block, int) and block > 0):
-            raise GlmxError(f"block must be a whole number above 0, not {block!r}.")
+        check_whole("block", block)
         units, log_weights, shapes = self._units(by)
         if count := int(np.sum(shapes > predictive.PARETO_LIMIT)):
             warnings.warn(

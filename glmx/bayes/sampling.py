@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,8 @@ from glmx.bayes.pieces import PieceModel
 from glmx.bayes.posterior import Posterior
 from glmx.bayes.priors import Choices, Priors
 from glmx.errors import GlmxError
-from glmx.options import check_choice
-from glmx.results import Results
+from glmx.model import Results
+from glmx.options import check_choice, check_share, check_whole
 
 EFFECTS = ("auto", "integrate", "sample")
 
@@ -97,8 +96,7 @@ def _check_fit(results: Results) -> None:
 def _check_options(draws: Any, chains: Any, tune: Any, seed: Any, target_accept: Any, effects: str) -> None:
     counts = {"draws": (draws, 10), "chains": (chains, 1), "tune": (tune, 20), "seed": (0 if seed is None else seed, 0)}
     for name, (value, least) in counts.items():
-        if not (isinstance(value, Integral) and int(value) >= least):
-            raise GlmxError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    if target_accept is not None and not (isinstance(target_accept, Real) and 0 < float(target_accept) < 1):
-        raise GlmxError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
+        check_whole(name, value, least)
+    if target_accept is not None:
+        check_share("target_accept", target_accept)
     check_choice("effects", effects, EFFECTS)

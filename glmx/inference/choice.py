@@ -5,11 +5,13 @@ from numbers import Real
 import numpy as np
 
 from glmx.arrays import Floats
-from glmx.errors import GlmxError, suggestion
+from glmx.errors import GlmxError
 from glmx.fitted import Fitted
 from glmx.inference.contract import Constant, Contract, DegreesOfFreedom
+from glmx.inference.criteria import overdispersion_factor
 from glmx.inference.df.by_term import TermDf
 from glmx.inference.df.strata import DesignDf, ResidualDf, has_ml_scale
+from glmx.options import check_choice
 
 KENWARD_ROGER = ("kr", "kr_firstorder", "kr2")
 FROM_VARIANCES = ("satterthwaite", *KENWARD_ROGER, "kr_df")
@@ -23,15 +25,13 @@ SYNONYMS = {"between-within": "bw", "kenward-roger": "kr"}
 def spelled_choices(ddfm: str | float, cov_type: str) -> tuple[str | float, str]:
     """The two options in their standard spelling."""
     form = str(cov_type).lower()
-    if form not in COV_TYPES:
-        raise GlmxError(f"Unknown cov_type={cov_type!r}. {suggestion(cov_type, COV_TYPES)}")
+    check_choice("cov_type", form, COV_TYPES)
     if isinstance(ddfm, Real) and not isinstance(ddfm, bool):
         if not float(ddfm) > 0:
             raise GlmxError(f"A number for ddfm must be above 0, not {ddfm!r}.")
         return float(ddfm), form
     rule = SYNONYMS.get(str(ddfm).lower(), str(ddfm).lower())
-    if rule not in DDFM:
-        raise GlmxError(f"Unknown ddfm={ddfm!r}. {suggestion(ddfm, DDFM)}")
+    check_choice("ddfm", rule, DDFM)
     if rule in FROM_VARIANCES and form != "model":
         raise GlmxError(
             f"ddfm={rule!r} describes the model-based covariance, not cov_type={form!r}. Leave one of them out."
@@ -44,8 +44,6 @@ def build_contract(fitted: Fitted, ddfm: str | float, cov_type: str) -> Contract
     rule, form = spelled_choices(ddfm, cov_type)
     covariance, most = fitted.covariance, None
     if form in OVERDISPERSED:
-        from glmx.inference.criteria import overdispersion_factor
-
         covariance = covariance * overdispersion_factor(fitted, form)
     elif form != "model":
         from glmx.inference.robust.empirical import empirical_covariance

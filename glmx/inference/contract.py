@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
 from glmx.arrays import Bools, Floats
 from glmx.frames import ResultFrame
@@ -132,3 +132,10 @@ def orthogonal(functions: Floats, directions: Floats, tolerance: float) -> Bools
     if not directions.size:
         return np.ones(len(functions), dtype=bool)
     return (np.abs(functions @ directions) <= tolerance * (np.abs(functions) @ np.abs(directions))).all(axis=1)
+
+
+def exact_product(left: Floats | sparse.csr_array, right: Floats, tolerance: float = 1e-12) -> Floats:
+    """The product, with an exact 0 wherever its terms cancel."""
+    product = left @ right
+    product[np.abs(product) <= tolerance * (abs(left) @ np.abs(right))] = 0
+    return product

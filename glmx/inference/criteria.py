@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from glmx.arrays import Floats
 from glmx.errors import GlmxError
 from glmx.fitted import Fitted
 from glmx.fitting.problem import row_multiplier
@@ -37,8 +38,12 @@ def information_criteria(fitted: Fitted, count: int | None = None) -> dict[str, 
     if fitted.method in RESTRICTED:
         n -= fitted.rank("mean")
         k -= fitted.rank("mean") * mixed
-    units, deviance = max(n_subjects(fitted) or n, 1), -2 * fitted.loglik
-    effective = max(n, k + 2)
+    return penalised(fitted.loglik, k, n, max(n_subjects(fitted) or n, 1))
+
+
+def penalised(loglik: float, k: int, n: float, units: float) -> dict[str, float]:
+    """The criteria of `k` parameters, from `n` observations on independent `units`."""
+    deviance, effective = -2 * loglik, max(n, k + 2)
     return {
         "aic": deviance + 2 * k,
         "aicc": deviance + 2 * k * effective / (effective - k - 1),
@@ -48,15 +53,20 @@ def information_criteria(fitted: Fitted, count: int | None = None) -> dict[str, 
     }
 
 
+def has_plain_scale(fitted: Fitted) -> bool:
+    """Whether the dispersion is a constant that only multiplies the variance."""
+    dispersion = fitted.design.parts.get("dispersion")
+    return dispersion is not None and dispersion.names == ("Intercept",) and not fitted.family.reports_dispersion
+
+
 def pearson_chi2(fitted: Fitted) -> float:
     """Given the predicted effects. A constant scale that only multiplies the variance is left out, as in a GLM."""
     family, design, at = fitted.family, fitted.design, dict(fitted.at_data())
-    if "dispersion" in at and not family.reports_dispersion and design.parts["dispersion"].names == ("Intercept",):
+    if has_plain_scale(fitted):
         at["dispersion"] = at["dispersion"] - fitted.coefficients[fitted.positions["dispersion"]]
     with np.errstate(all="ignore"):
         terms = family.pearson_squares(design.response.values, at)
-    multiplier = row_multiplier(family, design)
-    return float(terms.sum() if multiplier is None else terms @ multiplier)
+    return _total(fitted, terms)
 
 
 def fit_statistics(fitted: Fitted) -> dict[str, float]:
@@ -89,8 +99,7 @@ def conditional_loglik(fitted: Fitted) -> float:
     family, design = fitted.family, fitted.design
     with np.errstate(all="ignore"):
         terms = np.asarray(family.log_density(design.response.values, fitted.at_data()))
-    multiplier = row_multiplier(family, design)
-    return float(terms.sum() if multiplier is None else terms @ multiplier)
+    return _total(fitted, terms)
 
 
 def overdispersion_factor(fitted: Fitted, form: str) -> float:
@@ -101,5 +110,9 @@ def overdispersion_factor(fitted: Fitted, form: str) -> float:
     if df <= 0:
         raise GlmxError("No degrees of freedom are left to estimate overdispersion. Remove a term.")
     squares = fitted.family.pearson_squares(fitted.design.response.values, fitted.at_data())
+    return _total(fitted, squares) / df
+
+
+def _total(fitted: Fitted, terms: Floats) -> float:
     multiplier = row_multiplier(fitted.family, fitted.design)
-    return float(squares.sum() if multiplier is None else squares @ multiplier) / df
+    return float(terms.sum() if multiplier is None else terms @ multiplier)

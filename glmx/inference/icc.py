@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from glmx.errors import GlmxError
-from glmx.fitted import Fitted, FittedEffect
+from glmx.fitted import Fitted
+from glmx.inference.predictions.points import data_points
+from glmx.inference.predictions.predictors import tail_factor
 from glmx.inference.terms.hypotheses import Part
 from glmx.symbolic.expression import derivative, evaluate, symbol
 
@@ -26,23 +28,14 @@ def icc(fitted: Fitted, part: str) -> pd.DataFrame:
             "With residual= or unordered categories no one number is the intraclass correlation. Read covparms."
         )
     variances: dict[str, float] = {}
-    for effect in effects:
-        variances[effect.key] = variances.get(effect.key, 0.0) + _average_variance(effect, fitted)
+    for effect, rows in zip(fitted.effects, data_points(fitted).effects or ()):
+        if effect.part == part:
+            # With random slopes each row has its own variance.
+            average = float(np.average(rows.quadratic(effect.covariance), weights=fitted.design.freq))
+            variances[effect.key] = variances.get(effect.key, 0.0) + average * tail_factor(effect.df)
     variances["residual"] = _residual_variance(view, sum(variances.values()))
     table = pd.DataFrame({"variance": variances})
     return table.assign(icc=table["variance"] / table["variance"].sum())
-
-
-def _average_variance(effect: FittedEffect, fitted: Fitted) -> float:
-    """Over the rows, since with random slopes each has its own."""
-    term = effect.term
-    assert term.matrix is not None
-    groups = 0 if term.group_of_level is None else term.group_of_level[term.codes]
-    rows = sum(
-        ((term.matrix @ own) * term.matrix).sum(axis=1) * (groups == j) for j, own in enumerate(effect.covariance)
-    )
-    tails = 1.0 if effect.df is None else effect.df / (effect.df - 2) if effect.df > 2 else np.inf
-    return float(np.average(rows, weights=fitted.design.freq)) * tails
 
 
 def _residual_variance(part: Part, random_variance: float) -> float:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,21 +10,21 @@ from statsmodels.stats.contrast import MultiCompResult, WaldTestResults
 from statsmodels.stats.multitest import multipletests
 
 from glmx.errors import GlmxError, suggestion
+from glmx.fitted import Fitted
+from glmx.inference.contract import Contract
 from glmx.inference.terms.hypotheses import Part
 
-if TYPE_CHECKING:
-    from glmx.results import Results
 
-
-def wald_test_terms(results: Results, skip_single: bool) -> WaldTestResults:
-    tests = results.type3(intercept=True)
+def wald_test_terms(tests: pd.DataFrame, skip_single: bool) -> WaldTestResults:
     names = {"F": "statistic", "p_value": "pvalue", "num_df": "df_constraint", "den_df": "df_denom"}
     table = tests.loc[tests["num_df"] > skip_single, list(names)].rename(columns=names)
     return WaldTestResults(None, "F", None, table=table)
 
 
-def t_test_pairwise(results: Results, term: str, method: str | list[str], alpha: float) -> MultiCompResult:
-    part = Part(results.fitted, "mean")
+def t_test_pairwise(
+    fitted: Fitted, contract: Contract, term: str, method: str | list[str], alpha: float
+) -> MultiCompResult:
+    part = Part(fitted, "mean")
     factors = [t.name for t in part.terms if len(t.factors) == 1 and not t.covariates]
     if term not in factors or part.design.encoder is None:
         raise GlmxError(f"{term!r} is not a factor of the formula. {suggestion(term, factors) if factors else ''}")
@@ -40,7 +39,7 @@ def t_test_pairwise(results: Results, term: str, method: str | list[str], alpha:
     labels = [f"{levels[j]}-{levels[i]}" for i, j in zip(first, second)]
     names = {"estimate": "coef", "se": "std err", "t": "t", "p_value": "P>|t|"}
     names |= {"lower": "Conf. Int. Low", "upper": "Conf. Int. Upp."}
-    frame = results.contract.estimate(contrasts, alpha=alpha)[list(names)].rename(columns=names).set_axis(labels)
+    frame = contract.estimate(contrasts, alpha=alpha)[list(names)].rename(columns=names).set_axis(labels)
     for name in [method] if isinstance(method, str) else method:
         reject, adjusted = multipletests(frame["P>|t|"].fillna(1), alpha, name)[:2]
         frame[f"pvalue-{name}"] = pd.Series(adjusted, labels).where(frame["P>|t|"].notna())

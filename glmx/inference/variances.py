@@ -1,14 +1,16 @@
-"""Tables of variance parameters and of predicted random effects."""
+"""Tables of variance parameters, with their Wald tests and limits."""
 
 import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
-from glmx.arrays import Floats
+from glmx.arrays import Bools
 from glmx.errors import GlmxError
-from glmx.fitted import Fitted, FittedEffect
+from glmx.fitted import Fitted
 from glmx.frames import ResultFrame
-from glmx.inference.contract import Contract
+from glmx.options import check_alpha
+
+MAX_SHOWN = 2000
 
 
 def labelled_estimates(fitted: Fitted) -> dict[str, tuple[str, str, object, str, float, float]]:
@@ -35,66 +37,12 @@ def labelled_estimates(fitted: Fitted) -> dict[str, tuple[str, str, object, str,
     return rows
 
 
-MAX_SHOWN = 2000
-
-
 def covparms(fitted: Fitted) -> pd.DataFrame:
     """A row for each parameter, indexed as "var(subject)" or "scale". One on a boundary has no error."""
     rows = labelled_estimates(fitted)
     columns = ["grouping", "parameter", "group", "kind", "estimate", "se"]
     table = ResultFrame(list(rows.values()), index=list(rows), columns=columns)
     return table if rows else table.astype({"estimate": float, "se": float})
-
-
-def _by_grouping(fitted: Fitted) -> dict[str, list[FittedEffect]]:
-    """Terms on one grouping, such as (1|g) + (0 + x|g), are reported together; one with `by=` stands alone."""
-    merged: dict[str, list[FittedEffect]] = {}
-    for effect in fitted.effects:
-        merged.setdefault(effect.key if effect.term.by is None else f"{effect.key} by {effect.term.by}", []).append(
-            effect
-        )
-    return merged
-
-
-def cov_re(fitted: Fitted) -> dict[str, pd.DataFrame]:
-    matrices = {}
-    for key, effects in _by_grouping(fitted).items():
-        names = [name for effect in effects for name in effect.term.names]
-        for j, group in enumerate(effects[0].term.groups):
-            matrix = linalg.block_diag(*(effect.covariance[j] for effect in effects))
-            matrices[key if group is None else f"{effects[0].key}[{group}]"] = pd.DataFrame(matrix, names, names)
-    return matrices
-
-
-def conditional_variances(effect: FittedEffect) -> Floats:
-    """(level, column): the variance of each effect, given the data and all parameters."""
-    solution, (n_levels, n_columns) = effect.solution, effect.predictions.shape
-    variances = np.zeros((n_levels, n_columns))
-    for column in range(n_columns):
-        codes = [np.full(n_levels, -1) for _ in solution.effects]
-        rows = [np.zeros((n_levels, own.shape[1])) for own in solution.effects]
-        codes[effect.index], rows[effect.index][:, column] = np.arange(n_levels), 1.0
-        variances[:, column] = solution.effect_errors.conditional_variance(codes, rows)
-    return variances
-
-
-def prediction_errors(effect: FittedEffect) -> Floats:
-    """(level, column): the root mean squared error of each prediction, allowing for error in the coefficients."""
-    sensitivity = effect.solution.effect_errors.sensitivity[effect.index]
-    variances = np.einsum("lcp,lcp->lc", sensitivity @ effect.solution.covariance, sensitivity)
-    return np.sqrt(np.maximum(variances + conditional_variances(effect), 0))
-
-
-def random_effects(fitted: Fitted) -> dict[str, pd.DataFrame]:
-    """For each grouping, a row a level: a column for each effect, then "se(name)" for each."""
-    tables = {}
-    for key, effects in _by_grouping(fitted).items():
-        names = [name for effect in effects for name in effect.term.names]
-        values = np.hstack(
-            [effect.predictions for effect in effects] + [prediction_errors(effect) for effect in effects]
-        )
-        tables[key] = pd.DataFrame(values, effects[0].term.levels, names + [f"se({name})" for name in names])
-    return tables
 
 
 def covparm_terms(fitted: Fitted) -> list[tuple[str, int] | None]:
@@ -110,12 +58,30 @@ def covparms_covariance(fitted: Fitted) -> pd.DataFrame:
     return pd.DataFrame(linalg.block_diag(*(p.solution.variances.covariance for p in fitted.pieces)), labels, labels)
 
 
+def _cannot_be_negative(fitted: Fitted, table: pd.DataFrame) -> Bools:
+    unbound = np.array([fitted.settings.nobound and term is not None for term in covparm_terms(fitted)], dtype=bool)
+    return table["kind"].isin(("variance", "scale", "range")).to_numpy() & ~unbound
+
+
 def covparms_wald(fitted: Fitted) -> pd.DataFrame:
     table = covparms(fitted)
-    z = table["estimate"] / table["se"]
-    unbound = [fitted.settings.nobound and term is not None for term in covparm_terms(fitted)]
-    one_sided = table["kind"].isin(("variance", "scale", "range")) & ~np.array(unbound, dtype=bool)
-    return table[["estimate", "se"]].assign(z=z, p_value=special.ndtr(-z.abs()) * np.where(one_sided, 1, 2))
+    z, sides = table["estimate"] / table["se"], np.where(_cannot_be_negative(fitted, table), 1, 2)
+    return table[["estimate", "se"]].assign(z=z, p_value=special.ndtr(-z.abs()) * sides)
+
+
+def wald_limits(fitted: Fitted, alpha: float) -> pd.DataFrame:
+    """As in SAS: Satterthwaite's scaled chi-square for what cannot be negative, and the normal for the rest."""
+    check_alpha(alpha)
+    table = covparms(fitted)
+    estimate, se = table["estimate"].to_numpy(float), table["se"].to_numpy(float)
+    positive = _cannot_be_negative(fitted, table)
+    with np.errstate(all="ignore"):
+        df = 2 * (estimate / se) ** 2
+        limits = {
+            name: np.where(positive, df * estimate / special.chdtri(df, tail), estimate + se * special.ndtri(tail))
+            for name, tail in (("lower", alpha / 2), ("upper", 1 - alpha / 2))
+        }
+    return table[["estimate", "se"]].assign(**limits)
 
 
 def marginal_covariance(fitted: Fitted, cluster: int | None) -> pd.DataFrame:
@@ -128,28 +94,6 @@ def marginal_covariance(fitted: Fitted, cluster: int | None) -> pd.DataFrame:
         raise GlmxError(f"V takes 1 to {MAX_SHOWN:,} rows, and this subject has {len(rows):,}. Ask for another.")
     picks = np.equal.outer(np.arange(len(clusters)), rows) * 1.0
     return pd.DataFrame(np.linalg.inv(linear.solve(picks)[rows]), *[fitted.design.index[rows]] * 2)
-
-
-def effects_table(fitted: Fitted, contract: Contract, alpha: float) -> pd.DataFrame:
-    """`term` counts the random terms. Under the residual rule the random effects cost no df."""
-    from glmx.inference.df.by_term import within_df
-    from glmx.inference.df.predictable import linear_rule, of_effects
-    from glmx.inference.terms.hypotheses import Part
-
-    if not fitted.effects:
-        raise GlmxError("The model has no random effects to predict. Add a term such as (1|block).")
-    tables = []
-    for number, effect in enumerate(fitted.effects):
-        estimates, errors, term = effect.predictions.ravel(), prediction_errors(effect).ravel(), effect.term
-        rules = {"none": np.inf, "residual": fitted.nobs - fitted.rank(effect.part)}
-        if rule := linear_rule(contract, effect.solution):
-            errors, df = of_effects(rule, effect.index)
-        else:
-            df = np.full(len(errors), rules.get(contract.df.name) or within_df(Part(fitted, effect.part)))
-        labels = {"term": number, "grouping": effect.key, "level": term.levels.to_flat_index().repeat(len(term.names))}
-        tests = contract.table(estimates, np.where(errors > 0, errors, np.nan), df, alpha)
-        tables.append(pd.DataFrame(labels | {"effect": term.names * len(term.levels)}).join(tests))
-    return pd.concat(tables, ignore_index=True)
 
 
 def scale(fitted: Fitted) -> float:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from glmx.results import Results
+    from glmx.analysis import Analysis
 
 GREY = "0.55"
 MARKERS = "osD^vP*X"
@@ -129,7 +129,7 @@ def boxes(ax: Axes, groups: Sequence[Floats], positions: Any, width: float, fill
     )["boxes"][0]
 
 
-def several(fits: Results | Mapping[Any, Results] | Sequence[Results], alone: str) -> dict[Any, Results]:
+def several(fits: Analysis | Mapping[Any, Analysis] | Sequence[Analysis], alone: str) -> dict[Any, Analysis]:
     if isinstance(fits, Sequence):
         fits = {f"Model {j + 1}": res for j, res in enumerate(fits)}
     if isinstance(fits, Mapping) and not fits:
@@ -137,7 +137,7 @@ def several(fits: Results | Mapping[Any, Results] | Sequence[Results], alone: st
     return dict(fits) if isinstance(fits, Mapping) else {alone: fits}
 
 
-def variables(res: Results) -> tuple[pd.DataFrame, list[str], set[str]]:
+def variables(res: Analysis) -> tuple[pd.DataFrame, list[str], set[str]]:
     """The data of the fit, the columns that its fixed effects read, and those of them that are factors."""
     design = res.fitted.design
     if design.frame is None:
@@ -155,7 +155,7 @@ def require_column(frame: pd.DataFrame, name: Any) -> None:
         raise GlmxError(f"The model does not use {name!r}. {suggestion(name, list(frame))}")
 
 
-def observed(res: Results) -> Floats:
+def observed(res: Analysis) -> Floats:
     """The response, as a proportion where there are trials."""
     response = res.fitted.design.response
     return response.values if response.trials is None else response.values / response.trials

@@ -17,13 +17,13 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from glmx.results import Results
+    from glmx.analysis import Analysis
 
 MOST_CURVES = 40
 SAID = {"zero": "random effects at zero", "marginal": "population-averaged", "conditional": "predicted random effects"}
 
 
-def _span(res: Results, name: str, at: Mapping[str, Any], count: int) -> Floats:
+def _span(res: Analysis, name: str, at: Mapping[str, Any], count: int) -> Floats:
     """The range of the data, or of the values that `at` gives."""
     frame, _, factors = canvas.variables(res)
     canvas.require_column(frame, name)
@@ -35,7 +35,7 @@ def _span(res: Results, name: str, at: Mapping[str, Any], count: int) -> Floats:
     return np.linspace(values.min(), values.max(), count)
 
 
-def _completed(res: Results, grid: pd.DataFrame, at: Mapping[str, Any], effects: str) -> tuple[pd.DataFrame, str]:
+def _completed(res: Analysis, grid: pd.DataFrame, at: Mapping[str, Any], effects: str) -> tuple[pd.DataFrame, str]:
     """Other covariates go to their means and factors to their commonest levels. Returns words for that, too."""
     frame, shown, factors = canvas.variables(res)
     parts = res.fitted.design.parts.values()
@@ -59,7 +59,7 @@ def _completed(res: Results, grid: pd.DataFrame, at: Mapping[str, Any], effects:
     return grid.assign(**held), "; ".join([", ".join(words)] * bool(words) + [SAID.get(effects, "")] * bool(groupings))
 
 
-def _quantity_name(res: Results, which: str) -> str:
+def _quantity_name(res: Analysis, which: str) -> str:
     name = res.model.endog_names
     if which == "mean":
         return f"Probability of each level of {name}" if res.fitted.categories else f"Mean of {name}"
@@ -69,7 +69,7 @@ def _quantity_name(res: Results, which: str) -> str:
 
 
 def curve(
-    res: Results,
+    res: Analysis,
     x: str,
     by: str | None = None,
     at: Mapping[str, Any] | None = None,
@@ -118,7 +118,7 @@ def curve(
     return ax
 
 
-def _levels(res: Results, column: pd.Series, is_factor: bool) -> list[Any]:
+def _levels(res: Analysis, column: pd.Series, is_factor: bool) -> list[Any]:
     """A covariate with many values is shown at its quartiles."""
     is_grouping = any(column.name in effect.term.grouping for effect in res.fitted.effects)
     if is_factor or is_grouping or column.nunique() <= 6:
@@ -126,7 +126,7 @@ def _levels(res: Results, column: pd.Series, is_factor: bool) -> list[Any]:
     return column.quantile([0.25, 0.5, 0.75]).drop_duplicates().tolist()
 
 
-def _data(ax: Axes, res: Results, x: pd.Series, codes: Any, along: Floats) -> None:
+def _data(ax: Axes, res: Analysis, x: pd.Series, codes: Any, along: Floats) -> None:
     y, inside = canvas.observed(res), x.between(along[0], along[-1]).to_numpy(dtype=bool)
     codes = np.full(len(y), -1) if codes is None or not np.mean(codes >= 0) > 0.2 else codes
     kept = canvas.thinned(y)
@@ -136,7 +136,7 @@ def _data(ax: Axes, res: Results, x: pd.Series, codes: Any, along: Floats) -> No
 
 
 def surface(
-    res: Results,
+    res: Analysis,
     x: str,
     y: str,
     at: Mapping[str, Any] | None = None,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,36 +11,27 @@ from glmx.arrays import Floats
 from glmx.errors import GlmxError
 from glmx.formula.table import as_floats
 from glmx.inference.predictions.draws import generator
-from glmx.options import check_count
+from glmx.inference.rows import frequencies
+from glmx.options import check_whole
 from glmx.plots import canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from glmx.results import Results
+    from glmx.analysis import Analysis
 
 # Large data need few replicates for a steady picture.
 MOST_DRAWS = 2_000_000
-MOST_BARS = 60
+MOST_BARS, MOST_BINS = 60, 1000
 
 
-def _replicates(res: Results, n: int, seed: Any) -> Floats:
+def _replicates(res: Analysis, n: int, seed: Any) -> Floats:
     """(replicate, observation), with new random effects, as proportions where there are trials."""
-    check_count(n)
+    check_whole("n", n)
     sampler, rng = res.sampler(), generator(seed)
     trials = sampler.design.response.trials
     count = min(n, max(MOST_DRAWS // sampler.design.n_rows, 10))
     return np.array([sampler.draw(rng) for _ in range(count)]) / (1 if trials is None else trials)
-
-
-def _counts(res: Results) -> Floats:
-    freq = res.fitted.design.freq
-    return np.ones(res.fitted.design.n_rows) if freq is None else freq
-
-
-def _check_bins(bins: Any) -> None:
-    if not (isinstance(bins, Integral) and 2 <= int(bins) <= 1000):
-        raise GlmxError(f"bins must be a whole number from 2 to 1,000, not {bins!r}.")
 
 
 def histogram(source: Any, bins: int = 20, *, n: int = 200, seed: Any = 0, ax: Axes | None = None) -> Axes:
@@ -49,9 +39,9 @@ def histogram(source: Any, bins: int = 20, *, n: int = 200, seed: Any = 0, ax: A
 
     `source` is a vector, or a fit, which adds what `n` simulations from it expect.
     """
-    _check_bins(bins)
+    check_whole("bins", bins, 2, MOST_BINS)
     if hasattr(source, "fitted"):
-        y, counts, name = canvas.observed(source), _counts(source), source.model.endog_names
+        y, counts, name = canvas.observed(source), frequencies(source.fitted.design), source.model.endog_names
         simulated, levels = _replicates(source, n, seed).ravel(), source.fitted.design.response.levels
     else:
         y, name, simulated, levels = as_floats(source), getattr(source, "name", None) or "Response", None, None
@@ -105,7 +95,7 @@ def ecdf(fits: Any, *, n: int = 200, seed: Any = 0, ax: Axes | None = None) -> A
     """
     fits = canvas.several(fits, "Model")
     first = next(iter(fits.values()))
-    totals = pd.Series(_counts(first)).groupby(canvas.observed(first)).sum()
+    totals = pd.Series(frequencies(first.fitted.design)).groupby(canvas.observed(first)).sum()
     values, below = totals.index.to_numpy(), totals.cumsum().to_numpy() / totals.sum()
     pad = 0.03 * (np.ptp(values) or 1)
     grid = np.union1d(
@@ -130,19 +120,21 @@ def ecdf(fits: Any, *, n: int = 200, seed: Any = 0, ax: Axes | None = None) -> A
     return ax
 
 
-def link_adequacy(res: Results, bins: int = 10, *, effects: str = "conditional", ax: Axes | None = None) -> Axes:
+def link_adequacy(res: Analysis, bins: int = 10, *, effects: str = "conditional", ax: Axes | None = None) -> Axes:
     """Box plots of fitted means and of responses, in equal-count bins of the linear predictor.
 
     Where the model has point masses, it shows the part between them. Diamonds mark the means of the responses.
     """
-    _check_bins(bins)
+    check_whole("bins", bins, 2, MOST_BINS)
     family = res.family
     if res.fitted.categories:
         raise GlmxError("A categorical response has no single mean to plot. Use residual_panel or histogram.")
     rows = res.fitted.piece_of("mean").piece.rows
     fitted = res.predict(which="mean" if rows is None else "mu", effects=effects)
     columns = {"eta": res.predict(which="linear", effects=effects), "fitted": fitted, "y": canvas.observed(res)}
-    table = pd.DataFrame({name: np.asarray(own) for name, own in columns.items()} | {"count": _counts(res)})
+    table = pd.DataFrame(
+        {name: np.asarray(own) for name, own in columns.items()} | {"count": frequencies(res.fitted.design)}
+    )
     table = table if rows is None else table.iloc[rows]
     # Equal predictors stay together, in the bin of their middle rank.
     groups = [own for _, own in table.groupby(((table["eta"].rank() - 0.5) * bins // len(table)).to_numpy())]

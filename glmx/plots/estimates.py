@@ -16,12 +16,12 @@ from glmx.plots import canvas
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from glmx.results import Results
+    from glmx.analysis import Analysis
 
 RATIOS = {"logit": "Odds ratio", "log": "Ratio of means", "cloglog": "Hazard ratio"}
 
 
-def _coefficients(res: Results, part: str | None, intercept: bool, exponentiate: bool, alpha: float) -> pd.DataFrame:
+def _coefficients(res: Analysis, part: str | None, intercept: bool, exponentiate: bool, alpha: float) -> pd.DataFrame:
     fitted = res.fitted
     if part is not None and part not in res.model.reported_parts:
         raise GlmxError(f"The model has no part {part!r}. {suggestion(part, res.model.reported_parts)}")
@@ -98,7 +98,12 @@ def _ratio_axis(ax: Axes) -> None:
 
 
 def caterpillar(
-    res: Results, grouping: str | None = None, effect: str | None = None, *, alpha: float = 0.05, ax: Axes | None = None
+    res: Analysis,
+    grouping: str | None = None,
+    effect: str | None = None,
+    *,
+    alpha: float = 0.05,
+    ax: Axes | None = None,
 ) -> Axes:
     """Predicted random effects in order, with normal prediction intervals. The defaults are the first of each."""
     check_alpha(alpha)

@@ -1,4 +1,4 @@
-"""Plots of LS-means."""
+"""LS-means that can draw themselves, and their plots."""
 
 from __future__ import annotations
 
@@ -9,18 +9,29 @@ import pandas as pd
 
 from glmx.arrays import Floats
 from glmx.errors import GlmxError, suggestion
+from glmx.inference.means import Means
 from glmx.options import check_choice
 from glmx.plots import canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from glmx.inference.means import LSMeans
 
 COLUMNS = {"response": ["mean", "mean_lower", "mean_upper"], "link": ["estimate", "lower", "upper"]}
 
 
-def _values(means: LSMeans, scale: str) -> Floats:
+class LSMeans(Means):
+    """What `lsmeans` returns: means of `quantity` on the scale of `link`, compared within each level of `by`.
+
+    `labels` has each mean's levels, and `counts` the number of observations there. `notes` say how they were made.
+    """
+
+    def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
+        """The means with their limits and letters. `options` are those of `glmx.plots.lsmeans`."""
+        return lsmeans(self, ax=ax, **options)
+
+
+def _values(means: Means, scale: str) -> Floats:
     """(mean, 3): the estimate and its limits. The table's labels come first, so a factor may share a column's name."""
     check_choice("scale", scale, COLUMNS)
     table = means.table.iloc[:, means.labels.shape[1] :]
@@ -37,13 +48,13 @@ def _draw(ax: Axes, x: Floats, values: Floats, series: int, line: str) -> Any:
     return ax.errorbar(x, values[:, 0], errors, color=f"C{series}", marker=marker, linestyle=line, capsize=3)[0]
 
 
-def _finish(ax: Axes, means: LSMeans, x: Any, scale: str, more: str = "") -> None:
+def _finish(ax: Axes, means: Means, x: Any, scale: str, more: str = "") -> None:
     name = "LS-mean" if scale == "response" or means.link.name == "identity" else f"LS-mean ({means.link.name} scale)"
     canvas.name_axes(ax, x, f"{name}: {means.quantity}" if means.shows_quantity else name)
     canvas.caption(ax, f"{100 * (1 - means.alpha):g}% confidence limits.{more}")
 
 
-def _dodged(means: LSMeans, x: list[str], width: float) -> tuple[Floats, list[str], Any, list[str]]:
+def _dodged(means: Means, x: list[str], width: float) -> tuple[Floats, list[str], Any, list[str]]:
     """Each mean's place along x, the ticks' labels, and each mean's series among the other factors' levels."""
     places, ticks = pd.factorize(np.array(canvas.joined(means.labels[x]), dtype=object))
     series, names = pd.factorize(np.array(canvas.joined(means.labels.drop(columns=x)), dtype=object))
@@ -51,7 +62,7 @@ def _dodged(means: LSMeans, x: list[str], width: float) -> tuple[Floats, list[st
 
 
 def lsmeans(
-    means: LSMeans,
+    means: Means,
     letters: bool = True,
     scale: str = "response",
     *,
@@ -103,7 +114,7 @@ def _mark(ax: Axes, x: float, values: Floats, letters: str, lost: bool, stacked:
         ax.annotate(letters, (x, values[np.isfinite(values)].max()), rotation=90 * stacked, **common)
 
 
-def interaction(means: LSMeans, x: str | None = None, scale: str = "response", *, ax: Axes | None = None) -> Axes:
+def interaction(means: Means, x: str | None = None, scale: str = "response", *, ax: Axes | None = None) -> Axes:
     """Means of two or more factors along `x`, by default the first, with a line for each level of the others."""
     if means.labels.shape[1] < 2:
         raise GlmxError('An interaction plot needs the means of two factors, such as res.lsmeans("A:B").')

@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from glmx.results import Results
+    from glmx.analysis import Analysis
 
 
-def _residuals(res: Results, kind: str | None, effects: str, seed: Any) -> tuple[Floats, str]:
+def _residuals(res: Analysis, kind: str | None, effects: str, seed: Any) -> tuple[Floats, str]:
     """By default quantile residuals, or Pearson's for a model that has no distribution to take them from."""
     if kind is None:
         try:
@@ -57,7 +57,7 @@ def _normal_quantiles(ax: Axes, values: Floats, standard: bool) -> None:
 
 
 def residual_panel(
-    res: Results, kind: str | None = None, effects: str = "conditional", *, seed: Any = 0, fig: Figure | None = None
+    res: Analysis, kind: str | None = None, effects: str = "conditional", *, seed: Any = 0, fig: Figure | None = None
 ) -> Figure:
     """Residuals and their size against the linear predictor, their histogram, and their normal quantile plot."""
     values, name = _residuals(res, kind, effects, seed)
@@ -84,7 +84,7 @@ def residual_panel(
 
 
 def residuals_against(
-    res: Results,
+    res: Analysis,
     predictors: Any = None,
     kind: str | None = None,
     effects: str = "conditional",

@@ -17,7 +17,7 @@ from glmx.fitting.linear import rows_by_size
 from glmx.fitting.problem import total_offset
 from glmx.formula.design import Design, RandomTerm
 from glmx.formula.table import as_floats
-from glmx.inference.predictions.draws import draw_effect, symmetric_roots
+from glmx.inference.predictions.draws import draw_effect, draw_response, symmetric_roots
 
 # A random term, the part and the category that it enters, and a root of its covariance for each group.
 Effect = tuple[RandomTerm, str, int | None, Floats]
@@ -71,15 +71,7 @@ class AssumedModel:
             values = draw_effect(rng, term, roots, term.options.get("df"))
             shift = np.einsum("ij,ij->i", term.matrix, values[term.codes])  # type: ignore[arg-type]
             etas[part][slice(None) if category is None else category] += shift
-        at = self._at(etas)
-        self.family.check_predictors(at)
-        if not self.residual_roots:
-            return self.family.sample(rng, at)
-        errors = np.empty(self.design.n_rows)
-        for rows, roots in self.residual_roots:
-            errors[rows] = (roots @ rng.standard_normal((*rows.shape, 1)))[..., 0]
-        y = self.family.inverse.mean(at["mean"]) + np.exp(at["dispersion"] / 2) * errors
-        return np.exp(y) if self.family.name == "lognormal" else y
+        return draw_response(rng, self.family, self._at(etas), self.residual_roots)
 
 
 def _names(family: Family, design: Design, part: str) -> list[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,23 +11,28 @@ import pandas as pd
 import patsy
 
 from glmx.arrays import Floats
-from glmx.errors import GlmxError, suggestion
+from glmx.errors import GlmxError
 from glmx.families import Family, get_family
 from glmx.families.hurdle import Hurdle
-from glmx.fitting.methods import Settings, resolve_method
+from glmx.fitting.methods import resolve_method
 from glmx.formula.parser import parse
 from glmx.formula.response import response_form
 from glmx.formula.table import Table
 from glmx.inference.choice import spelled_choices
 from glmx.inference.predictions.draws import generator
-from glmx.inference.terms.term_tests import TESTS
-from glmx.model import GLMM
-from glmx.options import check_alpha
+from glmx.inference.rows import with_response
+from glmx.inference.term_tests import TESTS
+from glmx.model import GLMM, Results
+from glmx.options import check_alpha, check_choice, check_keywords
+from glmx.resampling.outcomes import announce, attempt, sort_out
+from glmx.resampling.refitting import Refitter
+from glmx.resampling.workers import replicate
+from glmx.shorthand import fit
 from glmx.simulation.assumed import AssumedModel
-from glmx.simulation.outcomes import announce, attempt, sort_out
-from glmx.simulation.refitting import Refitter
 from glmx.simulation.rejections import Power, Test, p_values
-from glmx.simulation.workers import replicate
+from glmx.specification import MODEL_OPTIONS
+
+FIT_OPTIONS = inspect.signature(fit).parameters.keys() - {"data"}
 
 
 class Plan:
@@ -69,7 +73,10 @@ class Plan:
         levels: Sequence[Any] | None = None,
         **options: Any,
     ) -> None:
-        describing, fitting = _sorted_options(options)
+        check_keywords(options, [*inspect.signature(Plan).parameters.keys() - {"options"}, *FIT_OPTIONS])
+        if isinstance(options.get("qpoints"), str | dict):
+            raise GlmxError("A plan has no data on which to choose qpoints. Give a number, or leave it out.")
+        describing = {name: options.pop(name) for name in MODEL_OPTIONS if name in options}
         chosen, table = get_family(family, link), Table(layout)
         given = {} if params is None else dict(params.items())
         self._layout = table.frame(layout.columns if isinstance(layout, pd.DataFrame) else sorted(table.names)).copy()
@@ -82,10 +89,10 @@ class Plan:
         if means is not None:
             means = table[means] if isinstance(means, str) else table.aligned(means, "means=")
         self._assumed = AssumedModel(model.family, model.design, given, means, cov_re or {}, scale, residual_cov)
-        ddfm, cov_type = spelled_choices(fitting.pop("ddfm", "auto"), fitting.pop("cov_type", "model"))
-        settings = Settings(str(fitting.pop("method", "auto")).lower(), extra_scale=model.extra_scale, **fitting)
+        choice = spelled_choices(options.pop("ddfm", "auto"), options.pop("cov_type", "model"))
+        settings = model.settings(**options)
         resolve_method(model.family, model.design, settings)
-        self._refitter = Refitter(model, settings, ddfm, cov_type)
+        self._refitter = Refitter(Results, model, settings, *choice)
 
     @property
     def params(self) -> pd.Series:
@@ -113,28 +120,17 @@ class Plan:
         `test` may instead be a function from a fit to a p-value, or to a dict or Series of them.
         """
         check_alpha(alpha)
-        if not (callable(test) or test in TESTS):
-            raise GlmxError(f"Unknown test={test!r}. {suggestion(test, TESTS)}")
+        if not callable(test):
+            check_choice("test", test, TESTS)
         assumed, refitter = self._assumed, self._refitter
 
         def analyse(y: Floats) -> dict[Any, float]:
-            design = replace(assumed.design, response=replace(assumed.design.response, values=y))
-            return p_values(refitter.results(refitter.fit(design)), test)
+            return p_values(refitter.results(refitter.fit(with_response(assumed.design, y))), test)
 
         outcomes = replicate(lambda rng: attempt(lambda: analyse(assumed.draw(rng))), n, seed, n_jobs, client)
         found, causes = sort_out(outcomes)
         announce(causes, n)
         return Power(n, alpha, pd.DataFrame(list(found.values()), pd.Index(list(found), name="replicate")), causes)
-
-
-def _sorted_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those that describe the model, and those that say how to fit it."""
-    describing = inspect.signature(GLMM.from_formula).parameters.keys() - {"data", "eval_env"}
-    fitting = {"method", "qpoints", "ddfm", "cov_type", "nobound", "maxiter"}
-    for name in sorted(options.keys() - describing - fitting):
-        known = sorted({*describing, *fitting, *inspect.signature(Plan).parameters} - {"options"})
-        raise GlmxError(f"Unknown keyword {name!r}. {suggestion(name, known)}")
-    return {k: v for k, v in options.items() if k in describing}, {k: v for k, v in options.items() if k in fitting}
 
 
 def _response_column(formula: str, family: Family) -> str:

@@ -11,13 +11,13 @@ import pandas as pd
 from statsmodels.stats.proportion import proportion_confint
 
 from glmx.fitted import prefixed
-from glmx.results import Results
-from glmx.simulation.outcomes import Printed, failure_lines, named_numbers
+from glmx.model import Results
+from glmx.resampling.outcomes import Printed, failure_lines, named_numbers
 
 Test = str | Callable[[Results], Any]
 
 
-def p_values(results: Results, test: Test) -> dict[Any, float]:
+def p_values(results: Any, test: Test) -> dict[Any, float]:
     """The user's own, or those of the Type III tests of every part."""
     if callable(test):
         return named_numbers(test(results), "test")

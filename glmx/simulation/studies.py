@@ -12,9 +12,9 @@ import pandas as pd
 
 from glmx.arrays import Floats
 from glmx.errors import GlmxError, suggestion
+from glmx.model import Results
 from glmx.options import check_alpha
-from glmx.results import Results
-from glmx.simulation.outcomes import (
+from glmx.resampling.outcomes import (
     NOT_CONVERGED,
     Printed,
     announce,
@@ -23,7 +23,7 @@ from glmx.simulation.outcomes import (
     named_numbers,
     sort_out,
 )
-from glmx.simulation.workers import replicate
+from glmx.resampling.workers import replicate
 
 COLUMNS = ["estimate", "se", "lower", "upper"]
 Fitter = Callable[[Any], Any]

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import os
-import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
+from glmx.analysis import Analysis
 from glmx.errors import GlmxError
+from glmx.fitted import Fitted
 from glmx.formula.design import Design
-from glmx.model import GLMM
-from glmx.results import Results
+from glmx.specification import Specification
 from glmx.storage.archive import MANIFEST, read_archive, write_archive
 from glmx.storage.models import describe, rebuild
 from glmx.storage.values import decode, encode
 
+Loaded = TypeVar("Loaded", bound=Analysis)
 # Another machine or release may stop its search elsewhere, by at most so much: in standard errors, and in `llf`.
 ESTIMATE_TOLERANCE = 0.005
 LOGLIK_TOLERANCE = 1e-3
@@ -31,7 +31,7 @@ DAMAGE = (
 )
 
 
-def save(results: Results, path: str | os.PathLike[str]) -> None:
+def save(results: Analysis, path: str | os.PathLike[str]) -> None:
     model = describe(results.model)
     # A fit that could not be loaded is refused now, while its owner can still do something about it.
     if not _same_arrays(rebuild(model).design, results.model.design):
@@ -54,21 +54,18 @@ def save(results: Results, path: str | os.PathLike[str]) -> None:
         raise GlmxError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def load(path: str | os.PathLike[str]) -> Results:
-    """Read what `Results.save` wrote. No code in the file is run. It takes about as long as the fit did."""
+def load(path: str | os.PathLike[str], kind: type[Loaded], models: Iterable[type[Specification]]) -> Loaded:
+    """A fit of this `kind`, whose model is of the class among `models` that the file names."""
     path = _as_path(path)
     try:
         record = read_archive(path)
-        results = _restore(record, path)
+        return _restore(record, path, kind, {own.kind: own for own in models}[record["model"]["class"]])
     except GlmxError:
         raise
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise GlmxError(f"Cannot read {path}: {error.strerror}.") from None
     except DAMAGE as error:
         raise GlmxError(f"{path} is damaged ({type(error).__name__}: {error}). Use a copy, or fit again.") from error
-    if not results.converged:
-        warnings.warn(" ".join(results.notes), ConvergenceWarning, stacklevel=2)
-    return results
 
 
 def _as_path(path: Any) -> Path:
@@ -96,7 +93,7 @@ def _same_array(one: Any, two: Any) -> bool:
     return np.array_equal(one, two) or np.allclose(one, two, 1e-12, 1e-12 * np.abs(one).max())
 
 
-def _estimates(results: Results) -> dict[str, Any]:
+def _estimates(results: Analysis) -> dict[str, Any]:
     """Rows of a name, an estimate and its standard error."""
     params, covparms = results.params, results.covparms
     return {
@@ -109,17 +106,17 @@ def _estimates(results: Results) -> dict[str, Any]:
     }
 
 
-def _restore(record: dict[str, Any], path: Path) -> Results:
+def _restore(record: dict[str, Any], path: Path, kind: type[Loaded], model_kind: type[Specification]) -> Loaded:
     saved, options = record["estimates"], {name: decode(value) for name, value in record["options"].items()}
     try:
-        model = rebuild(record["model"])
+        model = rebuild(record["model"], model_kind)
     except GlmxError as error:
         raise GlmxError(f"Cannot load {path}. {error}") from error
     model.notes = tuple(map(str, record["notes"]))
-    results = _fit(model, options)
+    results = _fit(kind, model, options)
     if _difference(saved, _estimates(results)):
         # What "auto" chooses may have changed since the file was written.
-        results = _fit(model, options | {"method": saved["method"], "qpoints": saved["qpoints"]})
+        results = _fit(kind, model, options | {"method": saved["method"], "qpoints": saved["qpoints"]})
     if difference := _difference(saved, _estimates(results)):
         raise GlmxError(
             f"The model in {path} no longer gives its saved estimates: {difference}. The file was edited, or "
@@ -129,10 +126,10 @@ def _restore(record: dict[str, Any], path: Path) -> Results:
     return results
 
 
-def _fit(model: GLMM, options: dict[str, Any]) -> Results:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        return model.fit(**options)
+def _fit(kind: type[Loaded], model: Specification, options: dict[str, Any]) -> Loaded:
+    options = dict(options)
+    choice = options.pop("ddfm"), options.pop("cov_type")
+    return kind(model, Fitted(model.family, model.design, model.settings(**options)), *choice)
 
 
 def _difference(saved: dict[str, Any], found: dict[str, Any]) -> str:

@@ -14,22 +14,18 @@ from glmx.families import FAMILIES, Family, get_family
 from glmx.families.zero_inflated import ZeroInflated
 from glmx.formula.design import Source
 from glmx.formula.restricted import RESTRICTED
-from glmx.model import GLM, GLMM
+from glmx.specification import OTHER_PARTS, ROW_OPTIONS, Specification
 from glmx.storage.values import decode, decode_column, decode_index, encode, encode_column, encode_index
 
-CLASSES: dict[str, type[GLMM]] = {"GLM": GLM, "GLMM": GLMM}
-PARTS = ("dispersion", "zero", "one")
-VECTORS = ("offset", "weights", "freq")
-MATRICES = ("endog", "exog", "groups", "exog_re", *(f"exog_{part}" for part in PARTS))
+MATRICES = ("endog", "exog", "groups", "exog_re", *(f"exog_{part}" for part in OTHER_PARTS))
 
 
-def describe(model: GLMM) -> dict[str, Any]:
+def describe(model: Specification) -> dict[str, Any]:
     source = model.design.source
     if source is None:
         raise GlmxError("This fit is a replicate, or was derived from another, and has no data of its own to save.")
     made_from = _arrays(source) if model.formula is None else _formulas(model, source)
-    kind = "GLM" if isinstance(model, GLM) else "GLMM"
-    return {"class": kind, "family": _family(model.family), "index": encode_index(source.index), **made_from}
+    return {"class": model.kind, "family": _family(model.family), "index": encode_index(source.index), **made_from}
 
 
 def _family(family: Family) -> dict[str, Any]:
@@ -58,7 +54,7 @@ def _columns(columns: dict[str, pd.Series]) -> list[list[Any]]:
     return _each(columns, encode_column, "Convert the column to text, and fit again.")
 
 
-def _formulas(model: GLMM, source: Source) -> dict[str, Any]:
+def _formulas(model: Specification, source: Source) -> dict[str, Any]:
     # An option that was given as a vector stands in the table under a name that ends in "= value".
     vectors = {option: code for option, code in source.options.items() if code == f"{option}= value"}
     remedy = "Compute the term that uses it as a column, and fit again."
@@ -79,19 +75,20 @@ def _arrays(source: Source) -> dict[str, Any]:
     arguments: dict[str, dict[str, pd.Series]] = {}
     for key, column in source.columns.items():
         argument, _, name = key.partition("[")
-        arguments.setdefault(f"exog_{argument}" if argument in PARTS else argument, {})[name[:-1]] = column
+        arguments.setdefault(f"exog_{argument}" if argument in OTHER_PARTS else argument, {})[name[:-1]] = column
     return {
         "matrices": {name: _columns(columns) for name, columns in arguments.items() if name in MATRICES},
-        "vectors": {name: encode_column(columns[""]) for name, columns in arguments.items() if name in VECTORS},
+        "vectors": {name: encode_column(columns[""]) for name, columns in arguments.items() if name in ROW_OPTIONS},
     }
 
 
-def rebuild(record: dict[str, Any]) -> GLMM:
+def rebuild(record: dict[str, Any], kind: type[Specification] = Specification) -> Specification:
     """Every expression in a formula is checked against the restricted language before any is evaluated."""
     index, own = decode_index(record["index"]), record["family"]
     family = get_family(own["name"], own["link"], **{name: decode(value) for name, value in own["options"].items()})
-    vectors = {name: decode_column(entry).set_axis(index) for name, entry in _only(record["vectors"], VECTORS).items()}
-    kind = CLASSES[record["class"]]
+    vectors = {
+        name: decode_column(entry).set_axis(index) for name, entry in _only(record["vectors"], ROW_OPTIONS).items()
+    }
 
     def frame(pairs: list[list[Any]]) -> pd.DataFrame:
         return pd.DataFrame({name: decode_column(entry) for name, entry in pairs}).set_axis(index)
@@ -100,7 +97,7 @@ def rebuild(record: dict[str, Any]) -> GLMM:
         matrices = {name: frame(pairs) for name, pairs in _only(record["matrices"], MATRICES).items()}
         model = kind.__new__(kind)
         exog = matrices.pop("exog", pd.DataFrame(index=index))
-        GLMM.__init__(model, exog=exog, family=family, missing="drop", **matrices, **vectors)
+        Specification.__init__(model, exog=exog, family=family, missing="drop", **matrices, **vectors)
         return model
     variables = {name: decode(value) for name, value in record["variables"]}
     return kind.from_formula(
@@ -110,8 +107,8 @@ def rebuild(record: dict[str, Any]) -> GLMM:
         residual=record["residual"],
         coding=record["coding"],
         eval_env=patsy.EvalEnvironment([{RESTRICTED: True}, variables]),
-        **_only(record["parts"], PARTS),
-        **_only(record["named"], VECTORS),
+        **_only(record["parts"], OTHER_PARTS),
+        **_only(record["named"], ROW_OPTIONS),
         **vectors,
     )
 

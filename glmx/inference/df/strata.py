@@ -17,9 +17,9 @@ from glmx.fitted import Fitted, FittedEffect, FittedPiece
 from glmx.fitting.products import compressed
 from glmx.formula.design import RandomTerm
 from glmx.inference.criteria import RESTRICTED
+from glmx.inference.effects import conditional_variances
 from glmx.inference.terms.hypotheses import Part
 from glmx.inference.terms.ranks import SPANNED, Grouped, Span, span
-from glmx.inference.variances import conditional_variances
 
 
 @dataclass(frozen=True)

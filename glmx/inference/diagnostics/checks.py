@@ -15,14 +15,15 @@ import pandas as pd
 from glmx.errors import GlmxError
 from glmx.fitted import Fitted
 from glmx.inference.criteria import pearson_chi2
-from glmx.inference.diagnostics.residuals import predictors_at
 from glmx.inference.predictions.draws import Sampler, generator
 from glmx.inference.predictions.points import data_points, with_distribution
-from glmx.options import check_count
+from glmx.inference.predictions.predictors import predictors_at
+from glmx.inference.rows import frequencies
+from glmx.options import check_whole
 
 
 def _reference(fitted: Fitted, statistic: Callable[[Fitted], float], n: int, seed: Any) -> dict[str, float]:
-    check_count(n)
+    check_whole("n", n)
     if not fitted.converged:
         raise GlmxError("The fit did not converge, so there is no model to check.")
     sampler, rng, observed, simulated = Sampler(fitted), generator(seed), statistic(fitted), []
@@ -71,7 +72,7 @@ def _zeros(fitted: Fitted) -> tuple[float, float]:
     """Observed, and expected given the predicted effects."""
     design = fitted.design
     points, _ = with_distribution(fitted, data_points(fitted), "A check of excess zeros")
-    counts = np.ones(design.n_rows) if design.freq is None else design.freq
+    counts = frequencies(design)
     with np.errstate(all="ignore"):
         chances = fitted.family.point_mass(np.zeros(design.n_rows), predictors_at(fitted, points, True))
     return float(counts @ (design.response.values == 0)), float(counts @ chances)

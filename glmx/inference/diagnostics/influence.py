@@ -14,8 +14,9 @@ from glmx.fitted import Fitted, FittedPiece
 from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.linear import LinearFit
 from glmx.formula import take
-from glmx.formula.table import Table
+from glmx.formula.design import enclosing_levels
 from glmx.inference.likelihood.refit import own_likelihood
+from glmx.inference.rows import given_clusters, grouped_terms, outermost
 from glmx.options import check_choice
 
 METHODS = ("one-step", "refit")
@@ -46,24 +47,14 @@ def influence(fitted: Fitted, by: Any = None, method: str = "one-step") -> pd.Da
 
 
 def _clusters(fitted: Fitted, by: Any) -> tuple[Ints, pd.Index]:
-    design = fitted.design
-    terms = [effect.term for effect in fitted.effects] + ([design.residual] if design.residual else [])
+    design, terms = fitted.design, grouped_terms(fitted.design)
     named = {term.name: term for term in terms}
     if by is None and not terms:
         return np.arange(design.n_rows), design.index
     if by is None or (isinstance(by, str) and by in named):
-        term = min(terms, key=lambda term: len(term.levels)) if by is None else named[by]
+        term = outermost(terms) if by is None else named[by]
         return term.codes, term.levels
-    frame = pd.DataFrame(index=design.index) if design.frame is None else design.frame
-    if isinstance(by, str) and by not in frame:
-        raise GlmxError(f"The model does not use {by!r}. Pass the column itself, as by=data[{by!r}].")
-    if not isinstance(by, str | pd.Series) and np.ndim(by) and len(by) == len(design.used):
-        by = np.asarray(by)[design.used]
-    column = frame[by] if isinstance(by, str) else Table(frame).aligned(by, "by")
-    codes, labels = pd.factorize(column, sort=True)
-    if (codes < 0).any():
-        raise GlmxError("by= has missing values. Give every row of the fit a cluster.")
-    return codes, pd.Index(labels, name=column.name)
+    return given_clusters(design, by, "by")
 
 
 def _refitted(fitted: Fitted, kept: Any) -> Floats:
@@ -78,9 +69,7 @@ def _refitted(fitted: Fitted, kept: Any) -> Floats:
 
 def _summing(units: Ints, codes: Ints, n_units: int, n_clusters: int) -> sparse.csr_array:
     """The matrix that adds independent units up by cluster, from each row's unit and cluster."""
-    cluster_of = np.zeros(n_units, dtype=np.intp)
-    cluster_of[units] = codes
-    if (cluster_of[units] != codes).any():
+    if (cluster_of := enclosing_levels(units, n_units, codes)) is None:
         raise GlmxError(
             "A one-step estimate needs independent clusters, but the random terms tie these together. "
             'Use method="refit".'
@@ -114,7 +103,7 @@ def _by_likelihood(solution: LikelihoodSolution, codes: Ints, n_clusters: int) -
     """The covariance times each cluster's score and times its information, in the coefficients listed last."""
     problem, likelihood, x = solution.problem, own_likelihood(solution), solution.x
     terms = [effect.covariance.term for effect in problem.effects]
-    outer = min(terms, key=lambda term: len(term.levels), default=None)
+    outer = outermost(terms) if terms else None
     for term in terms:
         _summing(term.codes, codes, len(term.levels), n_clusters)
     units, n_units = (np.arange(len(codes)), len(codes)) if outer is None else (outer.codes, len(outer.levels))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,28 +11,25 @@ import pandas as pd
 from scipy import special
 
 from glmx.arrays import Floats
-from glmx.errors import GlmxError, suggestion
+from glmx.errors import GlmxError
 from glmx.families.base import At, Family
 from glmx.families.links import get_link
 from glmx.fitted import Fitted
-from glmx.formula.design import Term
 from glmx.inference.contract import Contract
+from glmx.inference.criteria import has_plain_scale
 from glmx.inference.predictions.draws import generator
-from glmx.inference.predictions.points import Points, data_points, residual_factors, with_distribution
+from glmx.inference.predictions.parameters import parameter_covariance
+from glmx.inference.predictions.points import data_points, residual_factors, with_distribution
 from glmx.inference.predictions.prediction import Prediction, labelled
 from glmx.inference.predictions.predictive import Predictive
-from glmx.inference.predictions.predictors import linear, predictors, tail_factor
-from glmx.inference.predictions.quantities import Quantity, parameter_covariance
+from glmx.inference.predictions.predictors import predictors_at, tail_factor
+from glmx.inference.predictions.quantities import Quantity
+from glmx.inference.rows import frequencies
 from glmx.options import check_choice
 from glmx.symbolic.expression import derivative, evaluate, symbol
 
 KINDS = ("raw", "pearson", "studentized", "deviance", "quantile")
 SCALES = ("response", "link")
-
-
-def predictors_at(fitted: Fitted, points: Points, with_effects: bool) -> At:
-    etas = {own.name: linear(fitted, points, own, with_effects) for own in predictors(fitted)}
-    return {"trials": points.trials} | ({"mean": np.column_stack([*etas.values()])} if fitted.categories else etas)
 
 
 class Residuals:
@@ -57,8 +53,7 @@ class Residuals:
         self._of_logs = scale == "link" and self.family.name == "lognormal"
 
     def of_kind(self, kind: str, seed: Any = 0) -> Floats:
-        if kind not in KINDS:
-            raise GlmxError(f"Unknown kind of residual {kind!r}. {suggestion(kind, KINDS)}")
+        check_choice("kind", kind, KINDS)
         if kind in ("deviance", "quantile") and self.scale == "link":
             raise GlmxError(f'{kind.capitalize()} residuals are the same on any scale. Leave out scale="link".')
         with np.errstate(all="ignore"):
@@ -157,14 +152,13 @@ class Residuals:
         factor: Floats | float = 1.0
         if "dispersion" not in design.parts:
             factor = residual_factors(fitted)
-        elif not self.family.reports_dispersion and design.parts["dispersion"].names == ("Intercept",):
+        elif has_plain_scale(fitted):
             factor = np.exp(fitted.coefficients[fitted.positions["dispersion"]])
         return self.labelled(self.of_kind(kind) * np.sqrt(factor))
 
     @property
     def total_deviance(self) -> float:
-        squares, freq = self.unscaled("deviance").to_numpy() ** 2, self.fitted.design.freq
-        return float(squares.sum() if freq is None else squares @ freq)
+        return float(self.unscaled("deviance").to_numpy() ** 2 @ frequencies(self.fitted.design))
 
 
 def _saturated(family: Family, y: Floats, at: At) -> Floats:
@@ -201,14 +195,3 @@ def _climb(family: Family, inputs: dict[str, Any], eta: Floats) -> Floats:
         if not len(rows := rows[np.abs(step * first) > 1e-13]):
             break
     return best
-
-
-def null_fit(fitted: Fitted) -> Fitted | None:
-    """With only intercepts, beside offsets and random terms. None where its likelihood would not compare."""
-    if fitted.is_pseudo or fitted.method == "reml":
-        return None
-    design, ones = fitted.design, np.ones((fitted.design.n_rows, 1))
-    bare = {"matrix": ones, "names": ("Intercept",), "terms": (Term("Intercept", slice(0, 1)),), "encoder": None}
-    parts = {name: replace(part, **bare) for name, part in design.parts.items()}  # type: ignore[arg-type]
-    null = Fitted(fitted.family, replace(design, parts=parts), fitted.settings)
-    return null if null.converged else None

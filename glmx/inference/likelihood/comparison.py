@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,13 +12,11 @@ from glmx.errors import GlmxError
 from glmx.fitted import Fitted
 from glmx.fitting.problem import row_multiplier
 from glmx.frames import ResultFrame
-from glmx.inference.criteria import n_parameters, n_subjects
+from glmx.inference.criteria import n_parameters, n_subjects, penalised
 from glmx.inference.likelihood.covtest import distribution, mixture_p_value
 from glmx.inference.terms.hypotheses import Part
 
-if TYPE_CHECKING:
-    from glmx.results import Results
-
+PAIR = ("the larger fit", "the smaller fit")
 # Families that another contains, and whether they lie on the edge of its dispersion's range.
 NESTED_FAMILIES = {
     ("poisson", "negbin"): True,
@@ -33,45 +30,34 @@ NESTED_FAMILIES = {
 }
 
 
-def compare(*fits: Results, names: Sequence[str] | None = None) -> pd.DataFrame:
-    """Rank fits of one response by AIC, the best first. `weight` is Akaike's.
-
-    Raises GlmxError for likelihoods that do not compare: pseudo-likelihoods, other rows, a transformed response,
-    REML with other fixed effects, or probabilities against densities.
-    """
-    if len(fits) < 2:
-        raise GlmxError("Give two or more fits, as in glmx.compare(first, second).")
-    labels = [f"fit {j + 1}" for j in range(len(fits))] if names is None else list(names)
-    if len(labels) != len(fits):
-        raise GlmxError(f"There are {len(fits)} fits and {len(labels)} names. Give one name for each fit.")
-    models = _comparable(fits, labels)
+def ranking(models: Sequence[Fitted], labels: Sequence[str]) -> pd.DataFrame:
+    """A row for each fit, in the order given."""
+    _check_comparable(models, labels)
     first = models[0]
     # Every fit is counted by one rule, though alone a GLM and a mixed model follow different ones.
     absorbed = first.rank("mean") * (first.method == "reml")
     mixed = any(model.effects or model.design.residual for model in models)
     k = np.array([n_parameters(model) for model in models]) - absorbed * mixed
     n, units = first.nobs - absorbed, {n_subjects(model) for model in models}
-    loglik, effective = np.array([model.loglik for model in models]), np.maximum(n, k + 2)
-    aic = 2 * (k - loglik)
+    subjects = (units.pop() if len(units) == 1 else None) or n
+    found = pd.DataFrame([penalised(model.loglik, own, n, subjects) for model, own in zip(models, k)])
+    aic = found["aic"].to_numpy()
     support = np.exp((aic.min() - aic) / 2)
     columns = {
-        "formula": [fit.model.formula or fit.model.endog_names for fit in fits],
         "family": [model.family.label for model in models],
         "method": [model.method for model in models],
         "n_parameters": k,
-        "loglik": loglik,
-        "aic": aic,
-        "aicc": 2 * (k * effective / (effective - k - 1) - loglik),
-        "bic": k * np.log((units.pop() if len(units) == 1 else None) or n) - 2 * loglik,
+        "loglik": [model.loglik for model in models],
+        **{name: found[name].to_numpy() for name in ("aic", "aicc", "bic")},
         "delta_aic": aic - aic.min(),
         "weight": support / support.sum(),
     }
-    return ResultFrame(columns, labels).sort_values("aic", kind="stable")
+    return ResultFrame(columns, labels)
 
 
-def lr_test(larger_fit: Results, smaller_fit: Results) -> pd.Series:
+def lr_test(larger: Fitted, smaller: Fitted) -> pd.Series:
     """Variances that the smaller model lacks are on their bound, and get the mixture of `covtest`."""
-    larger, smaller = _comparable([larger_fit, smaller_fit], ["the larger fit", "the smaller fit"])
+    _check_comparable([larger, smaller], PAIR)
     df = n_parameters(larger) - n_parameters(smaller)
     if df <= 0:
         raise GlmxError(
@@ -98,21 +84,18 @@ def lr_test(larger_fit: Results, smaller_fit: Results) -> pd.Series:
     )
 
 
-def _comparable(fits: Sequence[Results], labels: Sequence[str]) -> list[Fitted]:
-    for fit, label in zip(fits, labels):
-        if not isinstance(getattr(fit, "fitted", None), Fitted):
-            raise GlmxError(f"Cannot compare {label}: it is a {type(fit).__name__}, not a result of glmx.fit.")
-        if fit.fitted.is_pseudo:
+def _check_comparable(models: Sequence[Fitted], labels: Sequence[str]) -> None:
+    for model, label in zip(models, labels):
+        if model.is_pseudo:
             raise GlmxError(
-                f"Cannot compare {label}: method={fit.method!r} gives the likelihood of its own pseudo-data. Fit by "
+                f"Cannot compare {label}: method={model.method!r} gives the likelihood of its own pseudo-data. Fit by "
                 "method='quad' or 'laplace', or test variances with covtest()."
             )
-        if not fit.converged:
+        if not model.converged:
             raise GlmxError(f"Cannot compare {label}: it did not converge. Simplify it, or leave it out.")
-    for fit, label in zip(fits[1:], labels[1:]):
-        if reason := _difference(fits[0].fitted, fit.fitted):
+    for model, label in zip(models[1:], labels[1:]):
+        if reason := _difference(models[0], model):
             raise GlmxError(f"The likelihoods of {labels[0]} and {label} do not compare: {reason}")
-    return [fit.fitted for fit in fits]
 
 
 def _difference(first: Fitted, second: Fitted) -> str:

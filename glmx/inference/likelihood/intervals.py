@@ -1,4 +1,4 @@
-"""Profile-likelihood intervals of coefficients and variance parameters, and Wald limits of the latter."""
+"""Profile-likelihood intervals of coefficients and variance parameters."""
 
 from __future__ import annotations
 
@@ -23,27 +23,8 @@ from glmx.inference.likelihood.surface import Surface, parameter_places
 from glmx.inference.variances import covparms
 from glmx.options import check_alpha
 
-POSITIVE = ("variance", "scale", "range")
 # The loss of log-likelihood when a parameter is held at a value.
 Loss = Callable[[float], float]
-
-
-def wald_limits(fitted: Fitted, alpha: float) -> pd.DataFrame:
-    """As in SAS: Satterthwaite's scaled chi-square for what cannot be negative, and the normal for the rest."""
-    check_alpha(alpha)
-    table = covparms(fitted)
-    estimate, se = table["estimate"].to_numpy(float), table["se"].to_numpy(float)
-    unbound = fitted.settings.nobound & np.array(
-        [s.variances.parameters[j].effect is not None for s, j in parameter_places(fitted)], bool
-    )
-    positive = table["kind"].isin(POSITIVE).to_numpy() & ~unbound
-    with np.errstate(all="ignore"):
-        df = 2 * (estimate / se) ** 2
-        limits = {
-            name: np.where(positive, df * estimate / special.chdtri(df, tail), estimate + se * special.ndtri(tail))
-            for name, tail in (("lower", alpha / 2), ("upper", 1 - alpha / 2))
-        }
-    return table[["estimate", "se"]].assign(**limits)
 
 
 def profile_intervals(fitted: Fitted, names: Sequence[str], alpha: float) -> pd.DataFrame:

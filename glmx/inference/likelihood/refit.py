@@ -1,4 +1,4 @@
-"""Fit one piece of a model again: with fewer fixed effects, fewer random ones, or by full maximum likelihood."""
+"""Fit a model or one piece of it again: with fewer effects, or by full maximum likelihood."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from glmx.fitted import Fitted
 from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.methods import solve
 from glmx.fitting.solution import Likelihood, Solution
-from glmx.formula.design import Design
+from glmx.formula.design import Design, Term
 from glmx.inference.terms.hypotheses import Part
 
 
@@ -59,3 +59,14 @@ def constrained(part: Part, functions: Floats) -> tuple[Solution, Floats]:
     smaller = replace(part.design, matrix=matrix, names=names, terms=(), encoder=None)
     design = replace(part.piece.design, parts=part.piece.design.parts | {part.own_name: smaller})
     return refit(part.fitted, part.solution, design), expand
+
+
+def null_fit(fitted: Fitted) -> Fitted | None:
+    """With only intercepts, beside offsets and random terms. None where its likelihood would not compare."""
+    if fitted.is_pseudo or fitted.method == "reml":
+        return None
+    design, ones = fitted.design, np.ones((fitted.design.n_rows, 1))
+    bare = {"matrix": ones, "names": ("Intercept",), "terms": (Term("Intercept", slice(0, 1)),), "encoder": None}
+    parts = {name: replace(part, **bare) for name, part in design.parts.items()}  # type: ignore[arg-type]
+    null = Fitted(fitted.family, replace(design, parts=parts), fitted.settings)
+    return null if null.converged else None

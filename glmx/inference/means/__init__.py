@@ -3,6 +3,6 @@
 from glmx.inference.means.build import lsmeans
 from glmx.inference.means.by_effect import contrast, effect_levels, estimate
 from glmx.inference.means.dose import effective_dose
-from glmx.inference.means.result import LSMeans
+from glmx.inference.means.result import Means
 
-__all__ = ["LSMeans", "contrast", "effect_levels", "effective_dose", "estimate", "lsmeans"]
+__all__ = ["Means", "contrast", "effect_levels", "effective_dose", "estimate", "lsmeans"]

@@ -18,9 +18,9 @@ from glmx.inference.means.averaging import Averager
 from glmx.inference.means.derived import Derived, derive, df_of_term, on_coefficients
 from glmx.inference.means.grid import Grid
 from glmx.inference.means.multiplicity import check_df
-from glmx.inference.means.result import LSMeans
+from glmx.inference.means.result import Means
 from glmx.inference.means.scales import Target, choose_target, is_plain
-from glmx.inference.terms.term_tests import term_table
+from glmx.inference.term_tests import term_table
 from glmx.options import check_choice
 
 
@@ -42,7 +42,7 @@ def lsmeans(
     offset: float | None = None,
     nested: Any = None,
     df: float | None = None,
-) -> LSMeans:
+) -> Means:
     """The arguments are those of `Results.lsmeans`."""
     check_choice("effects", effects, ("zero", "marginal"))
     check_choice("scale", scale, ("link", "data", "log"))
@@ -63,7 +63,7 @@ def lsmeans(
         derived, categories = nonlinear.quantity_means(fitted, contract, averager, target, link, effects, average, df)
     labels = by_category(grid.labels(), categories)
     says_what = not is_plain(fitted.family) or target.label != "E[Y]" or effects == "marginal"
-    return LSMeans(
+    return Means(
         derived,
         labels,
         tuple(grid.term),

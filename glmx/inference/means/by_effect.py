@@ -15,15 +15,16 @@ from glmx.errors import GlmxError, suggestion
 from glmx.fitted import Fitted
 from glmx.fitting.standardize import standardize
 from glmx.formula.parser import parse
-from glmx.inference.contract import Contract
+from glmx.inference.contract import Contract, exact_product
 from glmx.inference.means.axes import encoder_of
 from glmx.inference.means.build import by_category, category_levels
 from glmx.inference.means.custom import back_transformed, joint_test, labelled_rows
-from glmx.inference.means.derived import Derived, derive, df_of_term, exact_product, on_coefficients
+from glmx.inference.means.derived import Derived, derive, df_of_term, on_coefficients
 from glmx.inference.means.grid import by_level
 from glmx.inference.means.multiplicity import Adjustment, check_df
 from glmx.inference.means.scales import check_part, labelled, of_part
 from glmx.inference.means.with_effects import with_effects
+from glmx.inference.terms.cells import cells_of, coded, contains
 
 # As in SAS, typed coefficients need be estimable only to this relative precision, so 0.33333 serves for a third.
 TYPED = 1e-4
@@ -37,14 +38,8 @@ class Effects:
         self.fitted, self.part, self.encoder = fitted, part, encoder_of(fitted.design, part)
         self.values = self.encoder.evaluate(fitted.design.frame)
         self.layout = self.encoder.indicator_layout(self.values)
-        self.cells = [self._cells(position) for position in range(len(self.layout.terms))]
-
-    def _cells(self, position: int) -> pd.DataFrame:
-        """A row a column of the term, with the level, or the column, of each of its factors."""
-        (block,) = self.layout.blocks[position]
-        products = np.arange(block.width) if block.kept is None else block.kept
-        steps = zip(block.codings, block.strides, block.shape)
-        return pd.DataFrame({c.code: products // stride % size for c, stride, size in steps}, range(block.width))
+        self._cells = [cells_of(self.layout, position) for position in range(len(self.layout.terms))]
+        self.cells = [pd.DataFrame(own) if own else pd.DataFrame(index=range(1)) for own in self._cells]
 
     def find(self, name: str) -> tuple[int, list[str]]:
         """A term's position, and its factors in the order of `name`."""
@@ -88,8 +83,7 @@ class Effects:
         return np.concatenate([filled[position] for position in range(len(self.cells))])
 
     def _contains(self, outer: int, inner: int) -> bool:
-        a, b = self.layout.terms[outer], self.layout.terms[inner]
-        return set(a.covariates) == set(b.covariates) and set(a.factors) > set(b.factors)
+        return contains(self.layout.terms[outer], self.layout.terms[inner])
 
     def _fill(self, position: int, known: dict[int, Floats], filled: dict[int, Floats]) -> Floats:
         """Spread the given coefficients of the effects that this one contains evenly over its columns."""
@@ -119,20 +113,14 @@ class Effects:
         labels, functions = labelled_rows(given, self.read, divisor)
         last_named = self.find([*[*dict(given).values()][-1]][-1])[0]
         df = df or df_of_term(contract, self.part, self.layout.terms[last_named].name)
-        pieces = [exact_product(functions[:, t.columns], self._coded(j)) for j, t in enumerate(self.layout.terms)]
+        pieces = [
+            exact_product(functions[:, term.columns], coded(self.encoder, j, self._cells[j]))
+            for j, term in enumerate(self.layout.terms)
+        ]
         rows = on_coefficients(self.fitted, self.part, np.hstack(pieces))
         null_space = standardize(self.layout.assemble(self.values, self.fitted.design.n_rows)).null_space
         lost = np.kron(np.eye(len(rows) // len(functions)), exact_product(functions, null_space, TYPED))
         return labels, replace(derive(self.fitted, contract, rows, 0.0, df), null_space=lost)
-
-    def _coded(self, position: int) -> Floats:
-        """The fitted columns of a term at each of its own."""
-        cells, factors = self.cells[position], self.encoder.factors
-        values = {
-            code: own.to_numpy() if factors[code].is_categorical else np.eye(factors[code].size)[own]
-            for code, own in cells.items()
-        }
-        return self.encoder.layout.assemble_term(position, values, len(cells))
 
 
 def effect_levels(fitted: Fitted, effect: str, part: str = "mean") -> pd.DataFrame:

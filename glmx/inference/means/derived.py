@@ -6,23 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, sparse
+from scipy import optimize
 
 from glmx.arrays import Floats, Ints
 from glmx.fitted import Fitted
 from glmx.fitting.products import compressed
-from glmx.inference.contract import Contract, DegreesOfFreedom, inflation
+from glmx.inference.contract import Contract, DegreesOfFreedom, exact_product, inflation
 from glmx.inference.df.by_term import TermDf
 
 NON_ESTIMABLE, INFINITE = "non-estimable", "infinite"
 NO_DF = "no error df"
-
-
-def exact_product(left: Floats | sparse.csr_array, right: Floats, tolerance: float = 1e-12) -> Floats:
-    """The product, with an exact 0 wherever its terms cancel."""
-    product = left @ right
-    product[np.abs(product) <= tolerance * (abs(left) @ np.abs(right))] = 0
-    return product
 
 
 @dataclass

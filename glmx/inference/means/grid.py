@@ -14,6 +14,7 @@ from glmx.errors import GlmxError
 from glmx.formula.design import Design
 from glmx.formula.labels import Labels, cross
 from glmx.inference.means.axes import Variables, find_level, with_ancestors
+from glmx.inference.rows import frequencies
 from glmx.options import check_choice
 
 MAX_MEANS = 5000
@@ -34,7 +35,7 @@ class Grid:
         self.design = design
         self.variables = variables = Variables(design, parts, at)
         self.axes = variables.axes
-        self.multiplier = np.ones(design.n_rows) if design.freq is None else design.freq
+        self.multiplier = frequencies(design)
         self.parents = variables.nesting() if nested is None else self._declared(nested)
         self.allowed: dict[str, Ints] = {name: np.arange(len(axis.levels)) for name, axis in self.axes.items()}
         self.at: dict[str, Floats] = {}

@@ -13,14 +13,15 @@ from glmx.errors import GlmxError
 from glmx.families.links import Link
 from glmx.fitted import Fitted
 from glmx.formula.encoder import Effects
-from glmx.inference.contract import Contract, orthogonal
+from glmx.inference.contract import Contract, exact_product, orthogonal
 from glmx.inference.means.averaging import Averager
 from glmx.inference.means.axes import encoder_of
-from glmx.inference.means.derived import Derived, derive, exact_product, on_coefficients
+from glmx.inference.means.derived import Derived, derive, on_coefficients
 from glmx.inference.means.grid import MAX_CELLS, ROW, WEIGHT, Grid, shares
 from glmx.inference.means.scales import Target, mean_and_slope
+from glmx.inference.predictions.parameters import parameter_covariance
 from glmx.inference.predictions.points import Points, effect_rows
-from glmx.inference.predictions.quantities import Quantity, parameter_covariance
+from glmx.inference.predictions.quantities import Quantity
 
 
 def parts_read(fitted: Fitted, which: str, effects: str) -> list[str]:

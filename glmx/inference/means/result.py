@@ -1,11 +1,11 @@
-"""The object that `lsmeans` returns."""
+"""A table of LS-means, and the comparisons and contrasts of its rows."""
 
 from __future__ import annotations
 
 import string
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -26,11 +26,8 @@ MAX_COMPARED = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LSMeans:
-    """LS-means of `quantity`, estimated on the scale of `link`. Comparisons stay within each level of `by`.
-
-    `labels` has each mean's levels, and `counts` the number of observations there. `notes` say how they were made.
-    """
+class Means:
+    """`glmx.plots.means.LSMeans` adds the plot, and describes the fields."""
 
     contract: Derived
     labels: pd.DataFrame
@@ -73,7 +70,7 @@ class LSMeans:
         """Each mean's averaged design row, over the coefficients of all the parts that it reads."""
         return self.contract.df.rows.copy()
 
-    def observed(self) -> LSMeans:
+    def observed(self) -> Self:
         """Without the combinations of levels that have no observations."""
         rows = np.flatnonzero(self.counts)
         labels = self.labels.iloc[rows].reset_index(drop=True)
@@ -204,12 +201,6 @@ class LSMeans:
             check_choice("adjust_df", df, ("row", "source"))
         common = df if not isinstance(df, str) else self.source_df() if df == "source" else None
         return Adjustment(rule, alternative, self.alpha if alpha is None else alpha, common, seed)
-
-    def plot(self, ax: Any = None, **options: Any) -> Any:
-        """The means with their limits and letters. `options` are those of `glmx.plots.lsmeans`."""
-        from glmx import plots
-
-        return plots.lsmeans(self, ax=ax, **options)
 
     def _labelled(self, labels: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
         return labelled(labels, with_columns(table, {"quantity": self.quantity}) if self.shows_quantity else table)

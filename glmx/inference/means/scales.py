@@ -14,6 +14,7 @@ from glmx.errors import GlmxError, suggestion
 from glmx.families.base import Family
 from glmx.families.links import Link, get_link
 from glmx.frames import ResultFrame
+from glmx.inference.predictions.limits import through_link
 from glmx.symbolic.expression import derivative, evaluate, symbol
 
 RATIOS = {"logit": "odds_ratio", "log": "ratio"}
@@ -100,14 +101,9 @@ def mean_and_slope(link: Link, eta: Floats) -> list[Floats]:
 def transformed(table: pd.DataFrame, link: Link, name: str = "mean") -> dict[str, Floats]:
     """The inverse link of estimates and their limits, with delta-method errors."""
     estimate, se, lower, upper = (table[column].to_numpy() for column in ("estimate", "se", "lower", "upper"))
-    if not link.always_positive and link.name != "identity":
-        # A power ends at 0, and a limit beyond that is the edge of the mean's range.
-        lower = np.where(estimate > 0, np.maximum(lower, 0), lower)
-        upper = np.where(estimate < 0, np.minimum(upper, -0.0), upper)
     with np.errstate(all="ignore"):
-        ends = link.mean(lower), link.mean(upper)
         errors = np.abs(mean_and_slope(link, estimate)[1]) * np.where(np.isfinite(se), se, np.nan)
-        values = link.mean(estimate), errors, np.minimum(*ends), np.maximum(*ends)
+        values = link.mean(estimate), errors, *through_link(link, estimate, lower, upper)
     return dict(zip((name, f"{name}_se", f"{name}_lower", f"{name}_upper"), values))
 
 

@@ -11,13 +11,15 @@ import pandas as pd
 
 from glmx.arrays import Floats, Ints
 from glmx.errors import GlmxError
+from glmx.families.base import At, Family
 from glmx.fitted import Fitted
 from glmx.fitting.linear import LinearFit, rows_by_size
 from glmx.formula import take
 from glmx.formula.design import Design, RandomTerm
 from glmx.inference.predictions.points import data_points, with_distribution
-from glmx.inference.predictions.predictors import predictors
-from glmx.options import check_choice, check_count
+from glmx.inference.predictions.predictors import family_inputs, predictors
+from glmx.inference.rows import with_response
+from glmx.options import check_choice, check_whole
 
 EFFECTS = ("new", "fitted")
 MAX_VALUES = 10**9
@@ -100,18 +102,22 @@ class Sampler:
         ]
         fixed = self._fixed if coefficients is None else self._fixed_predictors(coefficients)
         etas = {own.name: sum((shifts[k] for k in own.effects), eta) for own, eta in zip(self._predictors, fixed)}
-        at = {"trials": points.trials} | ({"mean": np.column_stack([*etas.values()])} if family.categories else etas)
-        family.check_predictors(at)
-        if not self._correlations:
-            return family.sample(rng, at) / self._averaged
-        errors = np.empty(len(points))
-        for rows, roots in self._correlations:
-            errors[rows] = (roots @ rng.standard_normal((*rows.shape, 1)))[..., 0]
-        y = family.inverse.mean(etas["mean"]) + np.exp(etas["dispersion"] / 2) * errors
-        return np.exp(y) if family.name == "lognormal" else y
+        return draw_response(rng, family, family_inputs(family, etas, points), self._correlations) / self._averaged
 
     def with_response(self, y: Floats) -> Design:
-        return replace(self.design, response=replace(self.design.response, values=y))
+        return with_response(self.design, y)
+
+
+def draw_response(rng: np.random.Generator, family: Family, at: At, correlations: list[tuple[Ints, Floats]]) -> Floats:
+    """`correlations` has, for subjects of each size, their rows and the roots for their normal residuals."""
+    family.check_predictors(at)
+    if not correlations:
+        return family.sample(rng, at)
+    errors = np.empty(len(at["mean"]))
+    for rows, roots in correlations:
+        errors[rows] = (roots @ rng.standard_normal((*rows.shape, 1)))[..., 0]
+    y = family.inverse.mean(at["mean"]) + np.exp(at["dispersion"] / 2) * errors
+    return np.exp(y) if family.name == "lognormal" else y
 
 
 def draw_effect(rng: np.random.Generator, term: RandomTerm, roots: Floats, df: float | None) -> Floats:
@@ -144,7 +150,7 @@ def symmetric_roots(matrices: Floats) -> Floats:
 
 
 def simulate(fitted: Fitted, n: int, seed: Any, effects: str) -> pd.DataFrame:
-    check_count(n)
+    check_whole("n", n)
     sampler, rng = Sampler(fitted, effects), generator(seed)
     design = sampler.design
     if n * design.n_rows > MAX_VALUES:

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from glmx.arrays import Floats
-from glmx.errors import GlmxError, suggestion
+from glmx.errors import GlmxError
 from glmx.fitted import Fitted, FittedEffect
 from glmx.formula.table import Table, as_floats
 from glmx.inference.predictions.points import EffectRows, Points, data_points, effect_rows, residual_factors, weighted
+from glmx.inference.rows import with_exposure
+from glmx.options import check_keywords
 
 ARRAYS = ("groups", "exog_re", "exog_dispersion", "exog_zero", "exog_one")
 
@@ -33,9 +35,7 @@ class Inputs:
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> Inputs:
-        names = [field.name for field in fields(cls)]
-        for name in sorted(options.keys() - set(names)):
-            raise GlmxError(f"Unknown keyword {name!r}. {suggestion(name, [*names, 'which', 'effects'])}")
+        check_keywords(options, [*(field.name for field in fields(cls)), "which", "effects"])
         return cls(**options)
 
     @property
@@ -111,12 +111,7 @@ class NewData:
         return values
 
     def _mean_offset(self) -> Floats | None:
-        offset, exposure = self._vector("offset"), self._positive("exposure")
-        if exposure is None:
-            return offset
-        if self.fitted.family.inverse.name != "log":
-            raise GlmxError("exposure= needs the log link. Use offset= on the link scale.")
-        return np.log(exposure) + (0 if offset is None else offset)
+        return with_exposure(self._vector("offset"), self._positive("exposure"), self.fitted.family)
 
     def _fixed(self, part: str) -> tuple[Floats, Floats | None]:
         design, offset = self.fitted.design.parts[part], self._mean_offset() if part == "mean" else None

@@ -17,15 +17,16 @@ from glmx.errors import GlmxError, suggestion
 from glmx.fitted import Fitted
 from glmx.frames import ResultFrame
 from glmx.inference.contract import Contract
+from glmx.inference.predictions.limits import through_link, within_range
 from glmx.inference.predictions.new_data import Inputs, NewData
+from glmx.inference.predictions.parameters import parameter_covariance
 from glmx.inference.predictions.points import Points
 from glmx.inference.predictions.predictive import Predictive
 from glmx.inference.predictions.predictors import Predictor
-from glmx.inference.predictions.quantities import Quantity, formulas, parameter_covariance
+from glmx.inference.predictions.quantities import Quantity, formulas
 from glmx.options import check_alpha, check_share
 from glmx.symbolic.expression import symbol
 
-PROBABILITIES = ("zero", "one", "cumulative")
 LABELS = {"conditional": "conditional", "zero": "effects at zero", "marginal": "population-averaged"}
 
 
@@ -188,35 +189,17 @@ class Prediction:
     def df(self) -> Any:
         return self._labelled(self._df + 0 * self._quantity.value + self._per_row(self._blank), "df")
 
-    @np.errstate(all="ignore")
     def _limits(self, alpha: float) -> tuple[Floats, Floats]:
-        """Wald limits on a scale that has no bounds, so that they stay within the quantity's range."""
         check_alpha(alpha)
         linear, family = self._on_link_scale, self._fitted.family
         errors = self._se if linear is None else self._errors(linear)
         distinct, repeats = np.unique(self._df, return_inverse=True)
         margin = special.stdtrit(distinct, 1 - alpha / 2)[repeats].reshape(errors.shape)
         margin = margin * self._own_degrees[1] * np.where(np.isfinite(errors), errors, np.nan)
-        if linear is not None:
-            return self._through_link(linear.value, margin)
-        value, (low, high) = self._quantity.value, family.mean_range
-        is_mean = self.which in ("mean", "mu")
-        if self.which.startswith("linear") or (is_mean and low < 0 and family.name != "lognormal"):
-            return value - margin, value + margin
-        if self.which in PROBABILITIES or (is_mean and high == 1):
-            centre, margin = special.logit(value), np.where(margin == 0, 0, margin / (value * (1 - value)))
-            return special.expit(centre - margin), special.expit(centre + margin)
-        factor = np.exp(np.where(margin == 0, 0, margin / value))
-        return value / factor, value * factor
-
-    def _through_link(self, eta: Floats, margin: Floats) -> tuple[Floats, Floats]:
-        family, link = self._fitted.family, self._fitted.family.inverse
-        ends = [eta - margin, eta + margin]
-        if not link.always_positive and link.name != "identity":
-            # A power link ends at 0, where the mean is 0 or infinite.
-            ends = [np.where(end * eta < 0, 0 * eta, end) for end in ends]
-        lower, upper = np.sort([link.mean(end) for end in ends], axis=0).clip(*family.mean_range)
-        return lower, upper
+        if linear is None:
+            return within_range(family, self.which, self._quantity.value, margin)
+        ends = through_link(family.inverse, linear.value, linear.value - margin, linear.value + margin)
+        return ends[0].clip(*family.mean_range), ends[1].clip(*family.mean_range)
 
     def _table(self, columns: dict[str, Any]) -> pd.DataFrame:
         """With a categorical response, a row for each level of each row."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from glmx.arrays import Floats, Ints
 from glmx.errors import GlmxError
-from glmx.families.base import Family
+from glmx.families.base import At, Family
 from glmx.fitted import Fitted
 from glmx.inference.predictions.points import Points, data_points
 
@@ -65,6 +65,15 @@ def linear(fitted: Fitted, points: Points, predictor: Predictor, with_effects: b
         own = points.term(k)
         eta += np.einsum("ij,ij->i", own.matrix, fitted.effects[k].predictions[own.codes]) * (own.codes >= 0)
     return eta
+
+
+def family_inputs(family: Family, etas: dict[str, Floats], points: Points) -> At:
+    return {"trials": points.trials} | ({"mean": np.column_stack([*etas.values()])} if family.categories else etas)
+
+
+def predictors_at(fitted: Fitted, points: Points, with_effects: bool) -> At:
+    etas = {own.name: linear(fitted, points, own, with_effects) for own in predictors(fitted)}
+    return family_inputs(fitted.family, etas, points)
 
 
 def spread(fitted: Fitted, points: Points, source: Source) -> Floats:

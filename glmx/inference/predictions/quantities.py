@@ -1,7 +1,4 @@
-"""A family's quantities at given points, with the random effects predicted, at zero or averaged out.
-
-The parameters of a gradient are all the coefficients, then each piece's variance parameters.
-"""
+"""A family's quantities at given points, with the random effects predicted, at zero or averaged out."""
 
 from __future__ import annotations
 
@@ -10,14 +7,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from glmx.arrays import Floats, Ints
 from glmx.errors import GlmxError, suggestion
 from glmx.families.base import At, Family
-from glmx.fitted import Fitted, FittedEffect
+from glmx.fitted import Fitted
 from glmx.inference.predictions import race
 from glmx.inference.predictions.integrals import Law, expectations
+from glmx.inference.predictions.parameters import covariance_derivatives, from_coefficients
 from glmx.inference.predictions.points import Points
 from glmx.inference.predictions.predictors import (
     Predictor,
@@ -55,34 +52,9 @@ def formulas(family: Family, at: At) -> dict[str, Any]:
     return {"mean": mean, "linear": linear, "variance": {k: p * (1 - p) for k, p in mean.items()}, **more}
 
 
-def parameter_covariance(fitted: Fitted, covariance: Floats | None = None) -> Floats:
-    """Of the parameters. A `covariance` of the coefficients, such as a sandwich, replaces the model's."""
-    regressions, remainders = [np.eye(len(fitted.names))], [np.zeros_like(fitted.covariance)]
-    for piece in fitted.pieces:
-        estimates, own = piece.solution.variances, piece.solution.covariance
-        regression = np.zeros((len(estimates.values), len(own)))
-        if estimates.with_coefficients is not None and np.isfinite(own).all():
-            sizes = np.sqrt(np.where(own.diagonal() > 0, own.diagonal(), 1.0))
-            inverse = linalg.pinvh(own / np.outer(sizes, sizes)) / np.outer(sizes, sizes)
-            regression = estimates.with_coefficients @ inverse
-        regressions.append(regression @ from_coefficients(piece.transform))
-        remainders.append(estimates.covariance - regression @ own @ regression.T)
-    through = np.vstack(regressions)
-    return through @ (fitted.covariance if covariance is None else covariance) @ through.T + linalg.block_diag(
-        *remainders
-    )
-
-
 def _as_slice(positions: Ints) -> Ints | slice:
     """Adding into a slice is several times faster than into the same positions."""
     return slice(positions[0], positions[-1] + 1) if len(positions) and (np.diff(positions) == 1).all() else positions
-
-
-def from_coefficients(transform: Floats) -> Floats:
-    """The left inverse of a piece's `transform`."""
-    sizes = np.linalg.norm(transform, axis=1)
-    sizes[sizes == 0] = 1.0
-    return np.linalg.pinv(transform / sizes[:, None]) / sizes
 
 
 class Quantity:
@@ -227,7 +199,7 @@ class Quantity:
                 gradient[..., : len(fitted.names)] += weights[..., None] * moves[places]
         for source in self._sources:
             for k in source.effects:
-                places, derivatives = _covariance_derivatives(fitted, fitted.effects[k])
+                places, derivatives = covariance_derivatives(fitted, fitted.effects[k])
                 for place, matrices in zip(places, derivatives):
                     gradient[..., place] += self.slopes[source.name][:, rows] * points.term(k).quadratic(matrices)
                 for place in places[len(derivatives) :] if source.df < np.inf else ():
@@ -288,16 +260,3 @@ class Quantity:
         """Standard errors, with the error of predicted effects. NaN where a negative variance leaves none."""
         variance = self.parameter_variance(covariance) + self.effect_variance()
         return np.sqrt(np.where(variance < 0, np.nan, variance))
-
-
-def _covariance_derivatives(fitted: Fitted, effect: FittedEffect) -> tuple[Ints, Floats]:
-    """Where an effect's parameters are in a gradient, and the derivatives of its covariance matrices in them."""
-    start = len(fitted.names)
-    for piece in fitted.pieces:
-        estimates = piece.solution.variances
-        if piece.solution is effect.solution:
-            break
-        start += len(estimates.values)
-    own = np.flatnonzero([parameter.effect == effect.index for parameter in estimates.parameters])
-    covariance = effect.solution.problem.effects[effect.index].covariance
-    return start + own, covariance.standard_matrix(estimates.values[own[: covariance.n_free]], 1)

@@ -10,8 +10,10 @@ from glmx.errors import GlmxError
 from glmx.fitted import Fitted, FittedPiece
 from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.linear import LinearFit
+from glmx.fitting.pseudo import LinearSolution, fit_linearised
 from glmx.inference.likelihood.refit import own_likelihood
 from glmx.inference.robust.sandwich import sandwich, with_size_correction
+from glmx.inference.rows import outermost
 
 BY_LEVERAGE = ("root", "firores", "firoeeq")
 
@@ -38,7 +40,6 @@ def empirical_covariance(fitted: Fitted, form: str) -> tuple[Floats, float]:
 
 def _linear_fit(fitted: Fitted, form: str) -> LinearFit:
     """A GLM of the exponential family is its own linearisation."""
-    from glmx.fitting.pseudo import LinearSolution, fit_linearised
 
     solution = fitted.pieces[0].solution
     if len(fitted.pieces) == 1 and isinstance(solution, LinearSolution):
@@ -79,7 +80,7 @@ def _influence(piece: FittedPiece, units: Ints) -> tuple[Floats, Floats]:
     owners = units if piece.piece.rows is None else units[piece.piece.rows]
     if effects:
         order = likelihood.nesting.effects if hasattr(likelihood, "nesting") else range(len(effects))
-        outer = min((effects[j].covariance.term for j in order), key=lambda term: len(term.levels))
+        outer = outermost([effects[j].covariance.term for j in order])
         of_rows, owners = owners, np.zeros(len(scores), dtype=np.intp)
         owners[outer.codes] = of_rows
     totals = sparse.csr_array((np.ones(len(owners)), (owners, np.arange(len(owners)))), (units.max() + 1, len(owners)))

@@ -12,8 +12,10 @@ import numpy as np
 import pandas as pd
 
 from glmx.arrays import Floats, Ints
-from glmx.errors import GlmxError, suggestion
+from glmx.errors import GlmxError
 from glmx.fitting.linear import LinearFit, rows_by_size
+from glmx.formula.design import enclosing_levels
+from glmx.options import check_choice
 
 FORMS = ("classical", "df", "root", "firores", "firoeeq", "mbn")
 # GLIMMIX's defaults: FIROEEQ's cap on a leverage, and MBN's d and r.
@@ -27,8 +29,7 @@ def sandwich(fit: LinearFit, form: str, clusters: Ints | None = None, transform:
     `clusters` holds a code for each row; by default they are the smallest groups of rows that the model leaves
     independent. FIROEEQ depends on the coding, so it needs the `transform` to the user's coefficients.
     """
-    if form not in FORMS:
-        raise GlmxError(f"Unknown sandwich estimator {form!r}. {suggestion(form, FORMS)}")
+    check_choice("cov_type", form, FORMS)
     model = fit.model
     codes = model.components if clusters is None else pd.factorize(clusters)[0]
     _check_independent(fit, codes)
@@ -90,9 +91,7 @@ def _chunks(codes: Ints, n_coefficients: int) -> Iterator[Ints]:
 
 def _check_independent(fit: LinearFit, codes: Ints) -> None:
     components = fit.model.components
-    cluster_of = np.empty(components.max() + 1, dtype=np.intp)
-    cluster_of[components] = codes
-    if codes.min() < 0 or (cluster_of[components] != codes).any():
+    if codes.min() < 0 or enclosing_levels(components, components.max() + 1, codes) is None:
         raise GlmxError(
             "A sandwich estimator needs every row in a cluster, and rows that the model correlates in the same one. "
             "Cluster by the coarsest grouping of the random and residual terms."

@@ -1,1 +1,1 @@
-"""What each term of a predictor spans, and the tables that test it."""
+"""What each term of a predictor spans, and the hypotheses that test it."""

@@ -16,8 +16,9 @@ from glmx.errors import GlmxError, suggestion
 from glmx.fitted import Fitted
 from glmx.fitting.products import compressed
 from glmx.fitting.standardize import standardize
-from glmx.formula.design import Term
 from glmx.formula.layout import Layout
+from glmx.inference.contract import exact_product
+from glmx.inference.terms.cells import cells_of, coded, contains
 from glmx.inference.terms.ranks import Orthonormal
 
 ROUNDING = 1e-9
@@ -89,13 +90,7 @@ class Part:
         encoder, term = self.design.encoder, self.terms[position]
         if self._indicators is None or encoder is None:
             return np.eye(term.columns.stop - term.columns.start)
-        (block,) = self._indicators.blocks[position]
-        cells = np.arange(block.width) if block.kept is None else block.kept
-        values = {}
-        for coding, stride, size in zip(block.codings, block.strides, block.shape):
-            codes = cells // stride % size
-            values[coding.code] = codes if coding.code in term.factors else np.eye(size)[codes]
-        return encoder.layout.assemble_term(position, values, len(cells))
+        return coded(encoder, position, cells_of(self._indicators, position))
 
     @cached_property
     def type3(self) -> dict[str, Floats]:
@@ -106,11 +101,11 @@ class Part:
         contrasts = [self._contrasts(position) for position in range(len(self.terms))]
         found = {}
         for position, term in enumerate(self.terms):
-            above = [] if self._indicators is None else [j for j, t in enumerate(self.terms) if _contains(t, term)]
+            above = [] if self._indicators is None else [j for j, t in enumerate(self.terms) if contains(t, term)]
             weights = _type3_weights(null_spaces[position], [null_spaces[j] for j in above])
             functions = np.zeros((len(weights[0]), len(self.design.names)))
             for j, own in zip([position, *above], weights):
-                functions[:, self.terms[j].columns] = _product(own, contrasts[j])
+                functions[:, self.terms[j].columns] = exact_product(own, contrasts[j], ROUNDING)
             found[term.name] = functions
         return found
 
@@ -158,16 +153,6 @@ class Part:
             return first + rest
         written, products = list(encoder.factors), encoder.layout.products
         return first + sorted(rest, key=lambda j: (len(products[j]), sorted(map(written.index, products[j]))))
-
-
-def _contains(outer: Term, inner: Term) -> bool:
-    return set(outer.covariates) == set(inner.covariates) and set(outer.factors) > set(inner.factors)
-
-
-def _product(left: Floats, right: Floats) -> Floats:
-    """With sums that cancel set to exactly 0, which the checks of estimability rely on."""
-    product = left @ right
-    return np.where(np.abs(product) > ROUNDING * (np.abs(left) @ np.abs(right)), product, 0.0)
 
 
 def _type3_weights(own: Floats, above: list[Floats]) -> list[Floats]:

@@ -1,24 +1,24 @@
-"""What every part of `Results` builds on: the fit, its contract, and what was fitted."""
+"""What every part of an `Analysis` builds on: the fit, its contract, and what was fitted."""
 
 from __future__ import annotations
 
+import warnings
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from glmx.fitted import Fitted
 from glmx.inference.choice import KENWARD_ROGER, build_contract, spelled_choices
 from glmx.inference.contract import Contract
-
-if TYPE_CHECKING:
-    from glmx.model import GLMM
+from glmx.specification import Specification
 
 
 class Base(LikelihoodModelResults):
-    def __init__(self, model: GLMM, fitted: Fitted, ddfm: str | float, cov_type: str) -> None:
+    def __init__(self, model: Specification, fitted: Fitted, ddfm: str | float, cov_type: str) -> None:
         self.model, self.fitted, self.cov_type = model, fitted, cov_type
         self.choice = spelled_choices(ddfm, cov_type)
         self._adjusts_errors = self.choice[0] in KENWARD_ROGER or self.choice[1] != "model"
@@ -33,6 +33,10 @@ class Base(LikelihoodModelResults):
     @cached_property
     def contract(self) -> Contract:
         return build_contract(self.fitted, *self.choice)
+
+    def _warn_unless_converged(self) -> None:
+        if not self.converged:
+            warnings.warn(" ".join(self.notes), ConvergenceWarning, stacklevel=3)
 
     def __repr__(self) -> str:
         state = "" if self.converged else ", NOT CONVERGED"

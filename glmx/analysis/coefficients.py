@@ -11,11 +11,11 @@ import pandas as pd
 import patsy
 from statsmodels.stats.contrast import ContrastResults
 
+from glmx.analysis.base import Base
 from glmx.arrays import Floats
 from glmx.errors import GlmxError
 from glmx.inference.contract import Contract
 from glmx.inference.t_test import TTest
-from glmx.results.base import Base
 
 
 class Coefficients(Base):

@@ -1,56 +1,15 @@
-"""LS-means and custom estimates."""
+"""Custom estimates, odds ratios and effective doses."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
-from glmx.jit import serial_blas
-from glmx.results.base import Base
-
-if TYPE_CHECKING:
-    from glmx.inference.means import LSMeans
+from glmx.analysis.base import Base
 
 
-class Means(Base):
-    @serial_blas
-    def lsmeans(self, term: Any = None, by: Any = None, at: Any = None, **options: Any) -> LSMeans:
-        """Means of the levels of `term`, such as "A" or "A:B", averaged over the other factors.
-
-        Parameters
-        ----------
-        by
-            Factors within whose levels the means are compared.
-        at
-            A dict of values for covariates, which are otherwise at their means, or of levels to keep for factors.
-        weights
-            "equal", "observed" (the data's margins), "cells" (the margins at each level), or a dict by factor.
-        which
-            A quantity of `predict`, by default E[Y].
-        part
-            One part's linear predictor, in place of `which`.
-        effects
-            "zero", or "marginal" for population-averaged means.
-        scale
-            Compare on the "link", "data" or "log" scale.
-        average
-            Average over factors on the "link" or "response" scale.
-        covariates
-            "values" sets each data column to its mean; "columns" does so for the design's columns, as SAS does.
-        alpha
-            One less the confidence level.
-        offset
-            The offset, on the link scale.
-        nested
-            A dict from a factor to those it is nested in.
-        df
-            Degrees of freedom in place of the fit's rule.
-        """
-        from glmx.inference import means
-
-        return means.lsmeans(self.fitted, self.contract, term, by, at, **options)
-
+class Estimates(Base):
     def estimate(self, rows: Any, **options: Any) -> pd.DataFrame:
         """Linear functions written by effect, such as {"a - b": {"trt": [1, -1, 0]}}, filled in by SAS's rule.
 

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from glmx.analysis import Analysis
+from glmx.analysis.comparison import lr_test
 from glmx.arrays import Floats
 from glmx.errors import GlmxError
 from glmx.formula.design import Design
-from glmx.inference.likelihood.comparison import lr_test
 from glmx.inference.predictions.draws import Sampler
-from glmx.results import Results
-from glmx.simulation.outcomes import Printed, announce, attempt, failure_lines, sort_out
-from glmx.simulation.refitting import Refitter
-from glmx.simulation.workers import replicate
+from glmx.inference.rows import with_response
+from glmx.resampling.outcomes import Printed, announce, attempt, failure_lines, sort_out
+from glmx.resampling.refitting import Refitter
+from glmx.resampling.workers import replicate
 
 # Statistics this close are equal but for the accuracy of the fits. Many are 0 when a variance is tested.
 TIE = 2e-4
@@ -34,7 +35,7 @@ class _Ratio:
         return attempt(lambda: self._statistic(self.null.draw(rng)))
 
     def _statistic(self, y: Floats) -> float:
-        design = replace(self.larger_design, response=replace(self.larger_design.response, values=y))
+        design = with_response(self.larger_design, y)
         null = self.smaller.fit(self.null.with_response(y)).loglik
         for warm in (True, False):
             if (chi2 := 2 * (self.larger.fit(design, warm).loglik - null)) > CLEARLY_NEGATIVE:
@@ -71,7 +72,13 @@ class BootstrapTest(Printed):
 
 
 def bootstrap_lr_test(
-    larger: Results, smaller: Results, n: int = 999, seed: Any = None, n_jobs: int | None = None, *, client: Any = None
+    larger: Analysis,
+    smaller: Analysis,
+    n: int = 999,
+    seed: Any = None,
+    n_jobs: int | None = None,
+    *,
+    client: Any = None,
 ) -> BootstrapTest:
     """Simulate from `smaller`, and fit both models to each data set."""
     observed = lr_test(larger, smaller)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from glmx.analysis.base import Base
 from glmx.arrays import Floats
-from glmx.results.base import Base
 
 if TYPE_CHECKING:
     from glmx.inference.predictions.draws import Sampler

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from glmx.analysis.base import Base
 from glmx.errors import GlmxError
 from glmx.fitted import Fitted
 from glmx.inference import criteria
 from glmx.inference.choice import OVERDISPERSED
-from glmx.results.base import Base
 
 if TYPE_CHECKING:
     from glmx.inference.diagnostics.residuals import Residuals
@@ -117,7 +117,7 @@ class Diagnostics(Base):
 
     @cached_property
     def _null(self) -> Fitted | None:
-        from glmx.inference.diagnostics.residuals import null_fit
+        from glmx.inference.likelihood.refit import null_fit
 
         return null_fit(self.fitted)
 

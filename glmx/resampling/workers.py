@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 from glmx.errors import GlmxError
 from glmx.inference.predictions.draws import generator
 from glmx.jit import one_thread, thread_count
-from glmx.options import check_count
+from glmx.options import check_whole
 
 Job = Callable[[np.random.Generator], Any]
 
@@ -48,7 +48,7 @@ class Seeded:
 
 def replicate(job: Job, n: int, seed: Any, n_jobs: int | None, client: Any) -> list[Any]:
     """The results of `n` calls of `job`, in order."""
-    check_count(n)
+    check_whole("n", n)
     if n > MAX_REPLICATES:
         raise GlmxError(f"{n:,} replicates pass the limit of {MAX_REPLICATES:,}. Ask for fewer.")
     if not (n_jobs is None or (isinstance(n_jobs, Integral) and n_jobs != 0)):

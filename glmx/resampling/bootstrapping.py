@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from glmx.analysis import Analysis
 from glmx.arrays import Bools, Floats
 from glmx.errors import GlmxError
 from glmx.fitted import Fitted
@@ -17,16 +18,15 @@ from glmx.formula.design import Design
 from glmx.inference.predictions.draws import Sampler
 from glmx.inference.variances import labelled_estimates
 from glmx.options import check_alpha, check_choice
-from glmx.results import Results
-from glmx.simulation.clusters import ClusterResampler
-from glmx.simulation.outcomes import Printed, announce, attempt, failure_lines, named_numbers, sort_out
-from glmx.simulation.refitting import Refitter
-from glmx.simulation.workers import replicate
+from glmx.resampling.clusters import ClusterResampler
+from glmx.resampling.outcomes import Printed, announce, attempt, failure_lines, named_numbers, sort_out
+from glmx.resampling.refitting import Refitter
+from glmx.resampling.workers import replicate
 
 KINDS = ("parametric", "cluster")
 TABLES = ("params", "covparms", "statistics")
 INTERVALS = ("percentile", "basic")
-Statistic = Callable[[Results], Any]
+Statistic = Callable[[Any], Any]
 
 
 class Estimates(NamedTuple):
@@ -76,7 +76,7 @@ def _replicate(draw: Callable[[np.random.Generator], Design], estimator: _Estima
 
 
 def bootstrap(
-    results: Results,
+    results: Analysis,
     n: int = 1000,
     seed: Any = None,
     n_jobs: int | None = None,

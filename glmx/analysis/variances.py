@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import pandas as pd
 
-from glmx.inference import criteria, variances
+from glmx.analysis.base import Base
+from glmx.inference import criteria, effects, variances
 from glmx.inference.choice import OVERDISPERSED
-from glmx.results.base import Base
 
 
 class Variances(Base):
@@ -42,25 +42,25 @@ class Variances(Base):
     @property
     def cov_re(self) -> dict[str, pd.DataFrame]:
         """The covariance matrix of each grouping's random effects."""
-        return variances.cov_re(self.fitted)
+        return effects.cov_re(self.fitted)
 
     @property
     def random_effects(self) -> dict[str, pd.DataFrame]:
         """For each grouping, the predicted effects of its levels, with their errors."""
-        return variances.random_effects(self.fitted)
+        return effects.random_effects(self.fitted)
 
     def effects_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """Every predicted effect with its t test and limits.
 
         Under ddfm="satterthwaite" or "kr" each has its own df; otherwise those that the fixed and random effects leave.
         """
-        return variances.effects_table(self.fitted, self.contract, alpha)
+        from glmx.inference.effect_tests import effects_table
+
+        return effects_table(self.fitted, self.contract, alpha)
 
     def covparms_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Satterthwaite limits of variances, and Wald limits of covariances and correlations."""
-        from glmx.inference.likelihood.intervals import wald_limits
-
-        return wald_limits(self.fitted, alpha)
+        return variances.wald_limits(self.fitted, alpha)
 
     def icc(self, part: str = "mean") -> pd.DataFrame:
         """Each grouping's share of the variance on the scale of the linear predictor."""

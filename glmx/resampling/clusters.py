@@ -12,17 +12,16 @@ from glmx.arrays import Ints
 from glmx.errors import GlmxError
 from glmx.fitted import Fitted
 from glmx.formula import take
-from glmx.formula.design import Design, PartDesign, RandomTerm
+from glmx.formula.design import Design, PartDesign, RandomTerm, enclosing_levels
 from glmx.formula.encoder import Cells
-from glmx.formula.labels import compact, factorize
-from glmx.formula.table import Table
+from glmx.formula.labels import compact
+from glmx.inference.rows import given_clusters, grouped_terms
 
 
 class ClusterResampler:
     def __init__(self, fitted: Fitted, cluster: Any) -> None:
         self.design = design = fitted.design
-        terms = [term for part in design.parts.values() for term in part.random]
-        terms += [design.residual] if design.residual else []
+        terms = grouped_terms(design)
         codes = _independent_units(fitted, bool(terms)) if cluster is None else _labelled(design, cluster, terms)
         self.sizes = np.bincount(codes)
         self.order, self.firsts = np.argsort(codes, kind="stable"), np.cumsum(self.sizes) - self.sizes
@@ -62,17 +61,9 @@ def _independent_units(fitted: Fitted, is_mixed: bool) -> Ints:
 
 
 def _labelled(design: Design, cluster: Any, terms: list[RandomTerm]) -> Ints:
-    if isinstance(cluster, str):
-        if design.frame is None or cluster not in design.frame:
-            raise GlmxError(f"The model does not use a column {cluster!r}. Pass its values: cluster=data[{cluster!r}].")
-        cluster = design.frame[cluster]
-    elif np.ndim(cluster) == 1 and len(cluster) == len(design.used):
-        cluster = cluster[design.used] if isinstance(cluster, pd.Series) else np.asarray(cluster)[design.used]
-    codes = factorize(Table(pd.DataFrame(index=design.index)).aligned(cluster, "cluster=")).codes
-    if codes.min() < 0:
-        raise GlmxError(f"cluster= has no label in row {design.index[codes.argmin()]!r}. Give every row one.")
+    codes, _ = given_clusters(design, cluster, "cluster")
     for term in terms:
-        if len(np.unique(term.codes * len(codes) + codes)) > len(np.unique(term.codes)):
+        if enclosing_levels(term.codes, len(term.levels), codes) is None:
             raise GlmxError(f"Some levels of {term.name} lie in several clusters. Name a grouping that holds them.")
     return codes
 

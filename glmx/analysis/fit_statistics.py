@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from glmx.analysis.base import Base
 from glmx.inference import criteria
-from glmx.results.base import Base
 
 
 class FitStatistics(Base):

@@ -5,32 +5,33 @@ from __future__ import annotations
 import copy
 from dataclasses import dataclass, field, replace
 
+from glmx.analysis import Analysis
 from glmx.errors import GlmxError
 from glmx.fitted import Fitted
 from glmx.fitting.methods import Settings
 from glmx.fitting.warm import WarmStart
 from glmx.formula.design import Design
-from glmx.model import GLMM
-from glmx.results import Results
-from glmx.simulation.outcomes import NOT_CONVERGED, attempt
+from glmx.resampling.outcomes import NOT_CONVERGED, attempt
+from glmx.specification import Specification
 
 
 @dataclass(frozen=True)
 class Refitter:
     """Every replicate starts from the same `starts`, so none depends on which ran before it."""
 
-    model: GLMM
+    kind: type[Analysis]
+    model: Specification
     settings: Settings
     ddfm: str | float
     cov_type: str
     starts: list[WarmStart | None] = field(default_factory=list)
 
     @classmethod
-    def like(cls, results: Results) -> Refitter:
+    def like(cls, results: Analysis) -> Refitter:
         if not results.converged:
             raise GlmxError("The fit did not converge, so there is no model to resample. Mend that first.")
         starts = [WarmStart.of(piece.solution) for piece in results.fitted.pieces]
-        return cls(results.model, results.fitted.settings, *results.choice, starts)
+        return cls(type(results), results.model, results.fitted.settings, *results.choice, starts)
 
     def fit(self, design: Design, warm: bool = True) -> Fitted:
         """A converged fit, or an error. As in any fit, an end that the response lacks is left out."""
@@ -45,8 +46,8 @@ class Refitter:
             raise GlmxError(NOT_CONVERGED)
         return fitted
 
-    def results(self, fitted: Fitted) -> Results:
+    def results(self, fitted: Fitted) -> Analysis:
         model = copy.copy(self.model)
         model.family, model.design = fitted.family, fitted.design
         model.reported_parts = tuple(part for part in model.reported_parts if part in fitted.positions)
-        return Results(model, fitted, self.ddfm, self.cov_type)
+        return self.kind(model, fitted, self.ddfm, self.cov_type)

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from glmx.analysis.coefficients import Coefficients
 from glmx.errors import GlmxError
 from glmx.jit import serial_blas
-from glmx.results.coefficients import Coefficients
 
 
 class Tests(Coefficients):
@@ -18,7 +18,7 @@ class Tests(Coefficients):
 
         `test` is "wald", "lr" or "score". The table's `attrs` name the df rule and hold any notes.
         """
-        from glmx.inference.terms.term_tests import term_table
+        from glmx.inference.term_tests import term_table
 
         return term_table(self.fitted, self.contract, 3, part, test, intercept)
 
@@ -27,7 +27,7 @@ class Tests(Coefficients):
         self, part: str = "mean", test: str = "wald", intercept: bool = False, order: list[str] | None = None
     ) -> pd.DataFrame:
         """Each term adjusted for those before it in the formula, or in `order`."""
-        from glmx.inference.terms.term_tests import term_table
+        from glmx.inference.term_tests import term_table
 
         return term_table(self.fitted, self.contract, 1, part, test, intercept, order)
 

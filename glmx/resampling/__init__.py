@@ -1,0 +1,1 @@
+"""Refits of a model to resampled data. One seed gives the same numbers on any number of workers."""
