@@ -10,6 +10,7 @@ import numpy as np
 
 from glmx.arrays import Floats, Ints
 from glmx.families.base import Family
+from glmx.families.softened import softened_log_density
 from glmx.symbolic.expression import (
     ADD,
     MULTIPLY,
@@ -126,7 +127,7 @@ class Density:
 
     @classmethod
     def of(cls, family: Family, predictors: tuple[str, ...], inputs: dict[str, Value]) -> Density:
-        """`inputs` has "y", and may have "trials", "weight" and "barrier", the multiplier of the family's slack."""
+        """`inputs` has "y", and may have "trials", "weight", "softness" and "barrier", which multiplies the slack."""
         plan = cls._plan_for(family, predictors, tuple(inputs))
         *columns, constant = evaluate(
             [*plan.columns, plan.constant * (symbol("weight") if plan.weighted else 1)], inputs
@@ -142,7 +143,8 @@ class Density:
     @staticmethod
     def _plan_for(family: Family, predictors: tuple[str, ...], inputs: tuple[str, ...]) -> _Plan:
         at = {"trials": 1.0} | {name: symbol(name) for name in predictors + inputs}
-        log_density = family.fitting_log_density(at["y"], at)
+        soft = "softness" in inputs
+        log_density = softened_log_density(family, at) if soft else family.fitting_log_density(at["y"], at)
         if "barrier" in inputs:
             log_density += at["barrier"] * family.log_slack(at)  # type: ignore[operator]
         return _plan(log_density, predictors, "weight" in inputs)

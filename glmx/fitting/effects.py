@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from glmx.arrays import Floats, Ints
-from glmx.fitting.laplace_joint import Joint, refuse_without_mode
+from glmx.fitting.guarded import guarded_mode
+from glmx.fitting.laplace_joint import Joint
 from glmx.fitting.problem import Problem
 from glmx.fitting.solution import EffectErrors
 from glmx.fitting.sparse import Factor, Layout, System, absorb
@@ -19,7 +20,9 @@ def effect_errors(problem: Problem, x: Floats, modes: Sequence[Floats] | None = 
     """For a likelihood fit at `x`. `modes`, in the user's units, start the search for the mode."""
     joint = Joint(problem)
     with np.errstate(all="ignore"):
-        mode = joint.mode(x, [] if modes is None else [joint.standardized(x, modes)]) or refuse_without_mode()
+        mode = joint.mode(x, [] if modes is None else [joint.standardized(x, modes)])
+    if mode is None:
+        joint, mode = guarded_mode(problem, x)
     fitted, _ = absorb(mode.system, joint.design_products(mode.rows.out))
     return CurvatureErrors(mode.system, fitted, [covariance.transform for covariance in joint.covariances])
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from glmx.arrays import Floats
 from glmx.errors import GlmxError
-from glmx.fitting.density import DerivativeKernel
+from glmx.fitting.density import Density, DerivativeKernel
 from glmx.fitting.problem import Problem
 from glmx.fitting.sparse import FreeFactor, Rooted, System, layout_of
 
@@ -48,8 +48,8 @@ class Expansion:
 class Joint:
     """`u` has `size` entries: each effect in turn, as (column, level)."""
 
-    def __init__(self, problem: Problem, third_order: bool = False) -> None:
-        self.problem, self.density = problem, problem.density
+    def __init__(self, problem: Problem, third_order: bool = False, density: Density | None = None) -> None:
+        self.problem, self.density = problem, density or problem.density
         self.covariances = [effect.covariance for effect in problem.effects]
         self.roots: Sequence[Rooted] = self.covariances
         self.layout = layout_of(self.covariances)

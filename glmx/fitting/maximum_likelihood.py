@@ -16,16 +16,12 @@ from glmx.fitting.peaks import has_peaks, highest_peak, maximize_past_corners
 from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting, Quadrature
 from glmx.fitting.quadrature.edge import EdgeQuadrature, reaches_edge
-from glmx.fitting.quadrature.limits import affordable, first_points, more_points
+from glmx.fitting.quadrature.limits import ROUGH, STABLE, affordable, first_points, more_points
 from glmx.fitting.starts import start_coefficients, start_with_effects
 
 if TYPE_CHECKING:
     from glmx.fitting.laplace import Laplace
 
-# Points are added until the log-likelihood moves less than this: half the 1e-4 promised, as more would move it too.
-STABLE = 5e-5
-# If the most points that can be afforded still move it this much, the fit has not converged.
-ROUGH = 0.01
 FEWEST_FIXED_NODES = 5
 # Past this precision of an effect, over that of its prior, rounding shows in the errors from fixed nodes.
 SHARP = 3e5

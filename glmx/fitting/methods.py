@@ -134,7 +134,12 @@ def solve(
     else:
         points = settings.qpoints and int(settings.qpoints)
         fit = partial(fit_quadrature, problem, tree, points, maxiter=settings.maxiter, least=first_points)
-    return with_restarts(fit, problem) if start is None else fit(start)
+    solution = with_restarts(fit, problem) if start is None else fit(start)
+    if solution.converged or settings.qpoints:
+        return solution
+    from glmx.fitting.rescue import rescued
+
+    return rescued(solution, tree, start, method, settings.maxiter)
 
 
 def _obstacle_to_quadrature(problem: Problem, tree: Nesting | None, points: int | None, automatic: bool) -> str:

@@ -5,6 +5,10 @@ import numpy as np
 from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature.tree import Nesting
 
+# Points are added until the log-likelihood moves less than this: half the 1e-4 promised, as more would move it too.
+STABLE = 5e-5
+# If the most points that can be afforded still move it this much, the fit has not converged.
+ROUGH = 0.01
 MAX_POINTS = 301
 MAX_LEVELS = 3
 MAX_LEVEL_DIMENSION = 4
