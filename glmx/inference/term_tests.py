@@ -54,7 +54,7 @@ def term_table(
     index = pd.Index(list(hypotheses), name="term")
     table = ResultFrame(list(map(astuple, tests)), index, [field.name for field in fields(FTest)])
     ddfm = contract.df.name if test == "wald" else "none"
-    notes = _notes(view, table, test)
+    notes = _notes(view, dict(zip(hypotheses, tests)), test)
     if ddfm == "residual" and isinstance(contract.df, DesignDf) and contract.covariance is fitted.covariance:
         notes += _low_scale_notes(view)
     table.attrs = {"type": kind, "part": part, "test": test, "ddfm": ddfm, "notes": notes}
@@ -77,7 +77,7 @@ def _wald(part: Part, contract: Contract, term: str, functions: Floats) -> FTest
     return contract.test(part.on_coefficients(functions))
 
 
-def _notes(part: Part, table: pd.DataFrame, test: str) -> list[str]:
+def _notes(part: Part, tests: dict[str, FTest], test: str) -> list[str]:
     notes = [] if part.fitted.converged else ["The fit DID NOT CONVERGE: do not report these tests."]
     columns = {term.name: term.columns for term in part.terms}
     if part.design.encoder is not None:
@@ -87,16 +87,15 @@ def _notes(part: Part, table: pd.DataFrame, test: str) -> list[str]:
             all_written = all(code in columns for code in term.factors)
             if all_written and len(cross(labels)[1]) < np.prod([own.levels[-1] + 1 for own in labels]):
                 notes.append(f"{term.name} has empty cells, so tests compare only what the other cells can show.")
-    names, num_df, den_df, chi2 = map(np.asarray, (table.index, table["num_df"], table["den_df"], table["chi2"]))
-    if confounded := list(names[num_df == 0]):
+    if confounded := [name for name, own in tests.items() if own.num_df == 0]:
         notes.append(f"Other terms determine {', '.join(confounded)}, which leaves nothing to test.")
-    if failed := ", ".join(names[(num_df > 0) & pd.isna(chi2)]):
+    if failed := ", ".join(name for name, own in tests.items() if own.num_df > 0 and np.isnan(own.chi2)):
         notes.append(
             f"An estimate in {failed} is infinite or has no error, so there is no Wald test. Use test='lr'."
             if test == "wald"
             else f"The fit without {failed} did not converge, so there is no test."
         )
-    if starved := ", ".join(names[den_df <= 0]):
+    if starved := ", ".join(name for name, own in tests.items() if own.den_df <= 0):
         notes.append(f"No degrees of freedom are left for the error of {starved}.")
     return notes
 
