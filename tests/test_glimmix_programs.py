@@ -184,3 +184,28 @@ def test_statements_in_any_company_run_or_are_refused(data):
         except GlmxError as error:
             assert re.match(r"Line \d+: ", str(error)), program
     assert ran >= 5
+
+
+@pytest.mark.parametrize("statement", ["u = x * x;", "u = lag(x);", "u + x;"])
+def test_by_groups_give_the_tables_of_separate_runs(statement):
+    whole = trial()
+    sites = {"east": whole[whole.b < 10], "west": whole.iloc[5:]}
+    step = (
+        f"class block a b; {statement} model y = a b u / s; random block; lsmeans b / diff; output out=o pred=p; "
+        "ods output Diffs=diffs;"
+    )
+    stacked = pd.concat(own.assign(site=site) for site, own in sites.items())
+    together = sas.run(f"proc glimmix; by site; {step}", {"d": stacked})
+    for site, own in sites.items():
+        alone = sas.run(f"proc glimmix; {step}", {"d": own})
+        made = {name: alone.datasets[name] for name in ("o", "diffs")}
+        for name, table in (alone.tables | made).items():
+            part = (together.tables | together.datasets)[name].groupby("site").get_group(site).drop(columns="site")
+            pd.testing.assert_frame_equal(part.reset_index(drop=True), table)
+        assert alone.listing().partition("Model Information")[2] in together.listing()
+
+
+def test_a_by_group_with_one_level_has_no_differences():
+    d = trial().assign(site=lambda d: d.block > 4).query("not site or a == 'lo'")
+    diffs = sas.run("proc glimmix; by site; class a b; model y = a b; lsmeans a b / diff;", {"d": d}).tables["Diffs"]
+    assert diffs.groupby("site").Effect.agg("".join).tolist() == ["abbb", "bbb"]

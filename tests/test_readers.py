@@ -77,3 +77,17 @@ def test_dates_in_a_sas_file_are_dates(tmp_path):
 
     pyreadstat.write_xport(pd.DataFrame({"day": [0.0, 366]}), str(tmp_path / "d.xpt"), variable_format={"day": "DATE9"})
     assert read_table(tmp_path / "d.xpt").day.dt.year.tolist() == [1960, 1961]
+
+
+def test_long_identifiers_stay_distinct_among_empty_cells(tmp_path):
+    table = read(tmp_path, "id,y\n90071992547409921,1e20\n,2\n90071992547409922,3\n")
+    assert table.id.dropna().tolist() == ["90071992547409921", "90071992547409922"]
+    assert table.y.tolist() == [1e20, 2, 3]
+
+
+def test_dates_with_points_are_labels(tmp_path):
+    assert read(tmp_path, "sown;y\n14.03.2024;1,5\n2.4.24;2\n").sown.tolist() == ["14.03.2024", "2.4.24"]
+
+
+def test_text_names_a_column_as_the_table_does(tmp_path):
+    assert read(tmp_path, "plot  id,y\n01,1\n1,2\n", text=["plot id"])["plot id"].tolist() == ["01", "1"]

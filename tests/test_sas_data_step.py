@@ -132,3 +132,27 @@ def test_arrays_reach_variables_that_no_other_statement_names():
 def test_a_macro_loops_over_a_list():
     loop = "%macro m(l); %do i = 1 %to %sysfunc(countw(&l)); v = %scan(&l, &i); output; %end; %mend;"
     assert column(f"{loop} data a; %m(7 8 9)", "v") == [7, 8, 9]
+
+
+def test_of_takes_lists_that_depend_on_the_data():
+    d = pd.DataFrame({"g": ["a", "b"], "x": [1, 2], "z": [10, nan]})
+    assert column("data a; set d end=e; by g; v = sum(of _numeric_);", "v", d=d) == [11, 2]
+    assert column("data a; set d; v = cats(of _character_);", "v", d=d) == ["a", "b"]
+    with pytest.raises(sas.SasError, match="no variable"):
+        sas.run("data a; set d; v = sum(of q{*});", {"d": d})
+
+
+@pytest.mark.parametrize("memory", ["", "retain r;"])
+def test_untouched_columns_follow_their_rows(memory):
+    d = pd.DataFrame({"g": ["a", None, "c"], "x": [1, 2, 3], "z": [0.5, np.inf, nan]})
+    program = f"data a; set d; {memory} where x > 1; output; if x = 3 then output;"
+    assert column(program, "g", d=d) == [None, "c", "c"]
+    assert column(program, "z", d=d) == [None] * 3
+    assert column("data a; output; set d;", "g", d=d) == [None, "a", None, "c"]
+
+
+def test_data_sets_share_no_values_with_the_frames_given():
+    d = pd.DataFrame({"x": [1.0, 2.0]})
+    made = sas.run("data a; set d;", {"d": d}).datasets["a"]
+    made.loc[0, "x"] = 9
+    assert d.x[0] == 1

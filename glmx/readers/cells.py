@@ -16,6 +16,7 @@ MISSING_NUMBERS = {"na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"}  #
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 NUMBER_LIKE = re.compile(r"[-+(<>$€£'\s]*[.,]?\d[\d.,'’\s]*([eE][+-]?\d+)?[-%)$€£\s]*")
 GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+") for mark in ",."}
+DOTTED_DATE = re.compile(r"\d{1,2}\.\d{1,2}\.(\d\d){1,2}")
 TOTALS = re.compile(r"(grand |sub)?totals?:?|sum|mean|average", re.IGNORECASE)
 
 
@@ -52,30 +53,42 @@ def find_header(rows: Sequence[Sequence[str]], reading: Reading) -> int:
     return first
 
 
+def column_name(cell: str) -> str:
+    return " ".join(normalize("NFC", cell).split())
+
+
 def tidy(body: pd.DataFrame, names: Sequence[str], reading: Reading) -> pd.DataFrame:
     """Name and type the columns of `body`, whose index holds line numbers."""
     columns = {position: _stripped(body[position]) for position in body}
-    body = _without_footer(pd.DataFrame(columns).dropna(how="all"), reading)
+    body = _without_footer(pd.DataFrame(columns, copy=False).dropna(how="all"), reading)
     if body.empty:
         raise GlmxError(f"{reading.name} has no rows of data below its header.")
-    body = _named(body, [" ".join(normalize("NFC", name).split()) for name in names], reading)
+    body = _named(body, list(map(column_name, names)), reading)
     for name in reading.text:
         if name not in body:
             raise GlmxError(f"{reading.name} has no column {name!r}. {suggestion(name, body.columns)}")
-    typed = {name: column if name in reading.text else _typed(column, reading) for name, column in body.items()}
-    return pd.DataFrame(typed).reset_index(drop=True)
+    typed = {name: _labels(own) if name in reading.text else _typed(own, reading) for name, own in body.items()}
+    return pd.DataFrame(typed, copy=False).reset_index(drop=True)
 
 
-def _is_text(column: pd.Series) -> bool:
+def is_text(column: pd.Series | np.ndarray) -> bool:
     return column.dtype.kind == "O"
 
 
 def _stripped(column: pd.Series) -> pd.Series:
-    if not _is_text(column):
+    """Text becomes categorical until it is typed, so that each distinct cell is looked at once."""
+    if not is_text(column):
         return column
     codes, values = pd.factorize(column)
-    labels = np.array([normalize("NFC", str(value)).strip() or np.nan for value in values] + [np.nan], dtype=object)
-    return pd.Series(labels[codes], index=column.index, dtype=object)
+    cleaned = [normalize("NFC", str(value)).strip() or None for value in values.tolist()]
+    merged, labels = pd.factorize(np.array([*cleaned, None], dtype=object))
+    return pd.Series(pd.Categorical.from_codes(merged[codes], labels), column.index)
+
+
+def _labels(column: pd.Series) -> pd.Series:
+    if not is_text(column):
+        return column
+    return pd.Series(column.cat.categories.array.take(column.cat.codes.to_numpy(), allow_fill=True), column.index)
 
 
 def _without_footer(body: pd.DataFrame, reading: Reading) -> pd.DataFrame:
@@ -111,7 +124,7 @@ def _named(body: pd.DataFrame, names: list[str], reading: Reading) -> pd.DataFra
         if name in kept:
             raise GlmxError(f"{reading.name} has two columns named {name!r}. Rename one.")
         kept[name or f"VAR{position + 1}"] = column
-    return pd.DataFrame(kept)
+    return pd.DataFrame(kept, copy=False)
 
 
 def _number(label: str, decimal: str) -> float | None:
@@ -130,23 +143,24 @@ def _number(label: str, decimal: str) -> float | None:
 
 
 def _typed(column: pd.Series, reading: Reading) -> pd.Series:
-    if not _is_text(column):
+    if not is_text(column):
         whole = column.dtype.kind == "f" and (column.abs() < 2**53).all() and (column % 1 == 0).all()
         return column.astype("int64") if whole else column
-    codes, labels = pd.factorize(column)
+    codes, distinct = pd.factorize(column)
+    labels = distinct.tolist()
     numbers = [_number(label, reading.decimal or ".") for label in labels]
     if None not in numbers:
         values = np.array([*numbers, np.nan], dtype=float)
         if not any(abs(value) >= 2**53 and label.isdigit() for value, label in zip(values, labels)):  # long identifiers
             return _typed(pd.Series(values[codes], index=column.index), reading)
     else:
-        _check_words(column, codes, list(labels), numbers, reading)
+        _check_words(column, codes, labels, numbers, reading)
     if reading.needed(str(column.name)) and (doubt := lookalikes(labels)):
         reading.note(f"{reading.name}: column {column.name!r} {doubt}")
     marked = column.isin(MISSING)
     if marked.any():
         reading.note(f"{reading.name}: {marked.sum()} values 'NA' or '.' in {column.name!r} were read as missing.")
-    return column.mask(marked).infer_objects()
+    return _labels(column.mask(marked))
 
 
 def lookalikes(labels: Sequence[str]) -> str | None:
@@ -165,7 +179,7 @@ def _check_words(
     """A column that is mostly numbers never becomes a factor silently."""
     counts = np.bincount(codes[codes >= 0])
     is_word = np.array([number is None for number in numbers])
-    is_numeric = np.array([NUMBER_LIKE.fullmatch(label) is not None for label in labels])
+    is_numeric = np.array([bool(NUMBER_LIKE.fullmatch(label) and not DOTTED_DATE.fullmatch(label)) for label in labels])
     is_numeric |= np.array([number is not None and number == number for number in numbers])
     if counts[is_numeric].sum() < counts[is_word & ~is_numeric].sum():
         return

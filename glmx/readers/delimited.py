@@ -2,23 +2,25 @@
 
 import csv
 import dataclasses
+import functools
 import io
 import itertools
 import re
 from collections import Counter
 
+import numpy as np
 import pandas as pd
 
 from glmx.errors import GlmxError
-from glmx.readers.cells import GROUPED, Reading, find_header, tidy
+from glmx.readers.cells import GROUPED, Reading, column_name, find_header, tidy
 
 SAMPLE_ROWS = 1000
 DELIMITERS = "\t;|, "  # on a tie the earlier wins: commas also occur inside numbers
 
 
 def read(text: str, delimiter: str | None, reading: Reading) -> pd.DataFrame:
-    if "\0" in text:
-        raise GlmxError(f"{reading.name} is not UTF-8 text. Save it as CSV, or give its encoding (--encoding utf-16).")
+    if "\0" in text:  # at which pandas would cut a field short
+        raise GlmxError(f"{reading.name} holds NUL characters. Save it again as CSV, or give its --encoding.")
     delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
     if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
         raise GlmxError(f"The delimiter must be one character, such as ';', not {delimiter!r}.")
@@ -36,8 +38,8 @@ def _read(text: str, delimiter: str, reading: Reading) -> pd.DataFrame:
     header = find_header(rows, reading)
     names, start = (rows[header], header + 1) if reading.header else ([], header)
     decimal = reading.decimal or _find_decimal(rows[start:], delimiter)
-    body = pd.read_csv(
-        io.BytesIO(text.encode()),
+    parse = functools.partial(
+        pd.read_csv,
         sep=delimiter,
         decimal=decimal,
         header=None,
@@ -47,9 +49,13 @@ def _read(text: str, delimiter: str, reading: Reading) -> pd.DataFrame:
         skipinitialspace=True,
         keep_default_na=False,
         na_values=[""],
-        dtype={position: object for position, name in enumerate(names) if name.strip() in reading.text},
         low_memory=False,
     )
+    content, labels = text.encode(), [j for j, name in enumerate(names) if column_name(name) in reading.text]
+    body = parse(io.BytesIO(content), dtype=dict.fromkeys(labels, object))
+    # Among empty cells, long identifiers become floats and lose their last digits.
+    if rounded := [j for j, own in body.items() if own.dtype.kind == "f" and 2**53 <= own.abs().max() < np.inf]:
+        body = parse(io.BytesIO(content), dtype=dict.fromkeys(labels + rounded, object))
     body.index += start + 1
     width = max((position + 1 for position, name in enumerate(names) if name.strip()), default=0)
     if width and body[width - 1].isna().any():

@@ -70,7 +70,7 @@ class Environment:
         elif keyword in ("libname", "filename"):
             self._name_place(statement)
         elif keyword in ("options", "option"):
-            SYSTEM_OPTIONS.read(parse(statement.rest, "options"), lambda line, message: None)
+            SYSTEM_OPTIONS.read(parse(statement.rest, "options"), options.silent)
         elif keyword == "ods":
             self._ods(statement)
         else:

@@ -13,7 +13,7 @@ from glmx.errors import suggestion
 from glmx.sas import frames
 from glmx.sas.formats import Format, find_format, find_informat
 from glmx.sas.functions import FUNCTIONS, OPERATORS, UNGUARDED, Function
-from glmx.sas.nodes import Call, Constant, Expression, Variable, operation
+from glmx.sas.nodes import Call, Constant, Expression, Variable, is_list, operation
 from glmx.sas.source import SasError
 
 Values = dict[str, Any]
@@ -48,8 +48,21 @@ class Scope:
         """A name that is not declared gets the kind `unknown`, or is an error."""
         self.slots: dict[str, Slot] = {}
         self.arrays: dict[str, tuple[str, ...]] = {}
+        self.automatic: set[str] = set()
         self.first_use: dict[str, int] = {}
         self._formats, self._unknown = formats, unknown
+
+    @property
+    def kept(self) -> dict[str, Slot]:
+        """The variables that reach the output."""
+        return {key: slot for key, slot in self.slots.items() if key not in self.automatic and " #" not in key}
+
+    def listed(self, name: str, line: int) -> list[str]:
+        """The variables so far that a name such as x: or _NUMERIC_ stands for."""
+        if not is_list(name):
+            return [name]
+        empty = {slot.name: pd.Series(dtype=slot.dtype) for slot in self.kept.values()}
+        return frames.select(pd.DataFrame(empty), [name], line)
 
     def declare(self, name: str, kind: str, line: int, length: int | None = None) -> Slot:
         slot = self.slots.setdefault(name.lower(), Slot(name, kind, length, length or 0))
@@ -119,18 +132,17 @@ class Scope:
         return self.slots[key]
 
     def _spread(self, arguments: tuple[Expression, ...]) -> list[Expression]:
-        """Write out OF a{*}, OF x: and OF a--c."""
+        """Write out OF a{*}, OF x:, OF a--c and OF _NUMERIC_."""
         spread: list[Expression] = []
         for each in arguments:
-            if not isinstance(each, Variable) or not (each.name.endswith(("{*}", ":")) or "--" in each.name):
+            if not isinstance(each, Variable) or not (each.name.endswith("{*}") or is_list(each.name)):
                 spread.append(each)
-            elif each.name.lower()[:-3] in self.arrays:
+            elif each.name.endswith("{*}") and each.name.lower()[:-3] in self.arrays:
                 spread += [Variable(name, each.line) for name in self.arrays[each.name.lower()[:-3]]]
             elif self._unknown == "?":
                 raise SasError(each.line, f"{each.name} depends on the data.")
             else:
-                names = frames.select(pd.DataFrame(columns=list(self.slots)), [each.name], each.line)
-                spread += [Variable(name, each.line) for name in names]
+                spread += [Variable(name, each.line) for name in self.listed(each.name, each.line)]
         return spread
 
     def _special(self, node: Call, arguments: list[Expression]) -> tuple[Expression, str] | None:

@@ -4,15 +4,14 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 
 from glmx.errors import suggestion
 from glmx.readers.cells import NUMBER
-from glmx.sas.parser import constant_of, names_of, parse
+from glmx.sas.parser import EPOCH, constant_of, names_of, parse
 from glmx.sas.source import SasError, Source
 
-EPOCH = date(1960, 1, 1)
 DATES = {"date": "%d%b%Y", "mmddyy": "%m/%d/%Y", "ddmmyy": "%d/%m/%Y", "yymmdd": "%Y-%m-%d"}
 FORMATS = ("", "f", "best", "z", "comma", "dollar", "percent", "$", "$char", "year", *DATES)
 INFORMATS = ("", "f", "best", "comma", "dollar", "commax", "percent", "$", "$char", "$upcase", *DATES)

@@ -12,8 +12,10 @@ import pandas as pd
 
 from glmx.errors import GlmxError, suggestion
 from glmx.readers import read_table
-from glmx.sas.formats import EPOCH, Format, FormatUse, best, find_format
+from glmx.readers.cells import is_text as is_text
+from glmx.sas.formats import Format, FormatUse, best, find_format
 from glmx.sas.nodes import By, SortKey
+from glmx.sas.parser import EPOCH
 from glmx.sas.source import SasError
 
 
@@ -61,10 +63,6 @@ def _stored(column: pd.Series) -> pd.Series:
 def _labelled(codes: np.ndarray, labels: list[str]) -> pd.Series:
     """Each distinct text is converted once. A code of -1 is missing."""
     return taken(series_of(np.array([*labels, ""], dtype=object)), codes)
-
-
-def is_text(column: pd.Series | np.ndarray) -> bool:
-    return column.dtype.kind == "O"
 
 
 def values_of(column: pd.Series) -> np.ndarray:

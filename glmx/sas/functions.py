@@ -17,6 +17,7 @@ from scipy import special
 from glmx.sas.formats import Format, best
 
 MAX_TEXT = 32_767  # as in SAS
+DELIMITERS = " !$%&()*+,-./;<^|"
 
 
 @dataclass(frozen=True)
@@ -305,9 +306,13 @@ def _substr(text: str, start: float, length: float = MAX_TEXT) -> str:
     return text[int(start) - 1 :][: int(length) if 0 < length < MAX_TEXT else None] if 1 <= start <= len(text) else ""
 
 
-def _scan(text: str, place: float, marks: str = " !$%&()*+,-./;<^|") -> str:
-    words = re.findall(f"[^{re.escape(marks or ' ')}]+", text)
-    return words[int(place) - (place > 0)] if 1 <= abs(place) <= len(words) else ""
+def words(text: str, marks: str = DELIMITERS) -> list[str]:
+    return re.findall(f"[^{re.escape(marks or ' ')}]+", text)
+
+
+def _scan(text: str, place: float, marks: str = DELIMITERS) -> str:
+    found = words(text, marks)
+    return found[int(place) - (place > 0)] if 1 <= abs(place) <= len(found) else ""
 
 
 def _like(text: str, pattern: str) -> bool:

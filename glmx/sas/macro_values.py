@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from glmx.errors import suggestion
+from glmx.sas import functions
 from glmx.sas.source import SasError
 
 REFERENCE = r"(?:&+[A-Za-z_]\w*\.?)+"
@@ -54,11 +55,6 @@ def resolve(text: str, variables: Mapping[str, str], line: int, lenient: bool = 
     return re.sub(REFERENCE, reference, text)
 
 
-def _words(text: str, marks: list[str]) -> list[str]:
-    between = (marks[0] or " ") if marks else " .<(+&!$*);^-/,%|"
-    return re.findall(f"[^{re.escape(between)}]+", text)
-
-
 def call(name: str, values: list[str], line: int) -> str:
     match name, values:
         case "eval" | "sysevalf", [text]:
@@ -70,10 +66,9 @@ def call(name: str, values: list[str], line: int) -> str:
         case "length", [text]:
             return str(len(text))
         case "sysfunc", [text] if counted := re.fullmatch(r"(?is)countw\s*\(([^,]*)(?:,([^,]*))?\)", text):
-            return str(len(_words(counted[1], [] if counted[2] is None else [counted[2].strip()])))
+            return str(len(functions.words(*(part.strip() for part in counted.groups() if part is not None))))
         case "scan", [text, place, *marks] if len(marks) < 2:
-            words, n = _words(text, marks), int(evaluate(place, line))
-            return words[n - (n > 0)] if 0 < abs(n) <= len(words) else ""
+            return functions.scan(text, evaluate(place, line), *marks)
         case "substr", [text, place, *length] if len(length) < 2:
             tail = text[max(int(evaluate(place, line)) - 1, 0) :]
             return tail[: int(evaluate(length[0], line))] if length else tail

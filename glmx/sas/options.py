@@ -15,6 +15,10 @@ Reader = Callable[[Option], Any]
 Note = Callable[[int, str], None]
 
 
+def silent(line: int, message: str) -> None:
+    """The `Note` for what is not worth a line of the log."""
+
+
 @dataclass(frozen=True)
 class Options:
     """The options of one statement.

@@ -10,7 +10,7 @@ from typing import Any
 import lark
 from lark import Token
 
-from glmx.sas.nodes import Call, Constant, Effect, Expression, Option, Variable
+from glmx.sas.nodes import Call, Constant, Effect, Expression, Option, Variable, operation
 from glmx.sas.source import SasError, Source
 
 MAX_LIST = 10_000  # variables in x1-xN, effects from a bar, values in a range
@@ -30,6 +30,7 @@ EXPECTED = {
     **{"STRING": "quoted text", "EQUAL": "'='", "RPAR": "')'", "SLASH": "'/'", "THEN": "THEN", "KEY": "option="},
     **{"PLUS": "an operator", "COMMA": "','", "SIZE": "a size such as {3}"},
 }
+EPOCH = date(1960, 1, 1)
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 
 
@@ -94,7 +95,7 @@ def constant_of(token: Token, line: int) -> float | str:
     try:
         day, month, year = re.findall(r"\d+|[a-z]+", token[1:-2].lower())
         if len(year) == 4:
-            return float((date(int(year), MONTHS.index(month) + 1, int(day)) - date(1960, 1, 1)).days)
+            return float((date(int(year), MONTHS.index(month) + 1, int(day)) - EPOCH).days)
     except (ValueError, OverflowError):
         pass
     raise SasError(line, f"{token} is not a date such as '31dec2020'd.")
@@ -132,9 +133,9 @@ class _Builder(lark.Transformer):
         return self._source.line_at(token.start_pos or 0)
 
     def _operator(self, name: str, token: Token, *operands: Expression) -> Call:
-        call = Call(name, operands, self._line(token), is_operator=True)
+        call = operation(name, *operands, line=self._line(token))
         negated = name != "negate" and re.match(r"not|[\^~]\s*in|is\s+not", token, re.IGNORECASE)
-        return Call("negate", (call,), call.line, is_operator=True) if negated else call
+        return operation("negate", call, line=call.line) if negated else call
 
     def option(self, parts: list) -> Option:
         word, groups, value = parts
@@ -193,7 +194,7 @@ class _Builder(lark.Transformer):
         # The wrapper keeps (not a) = b apart from the ambiguous not a = b.
         inner = parts[0]
         is_negation = isinstance(inner, Call) and inner.name == "negate"
-        return Call("truth", (inner,), inner.line, is_operator=True) if is_negation else inner
+        return operation("truth", inner, line=inner.line) if is_negation else inner
 
     def number(self, parts: list) -> Constant:
         return Constant(number_of(parts[0]), str(parts[0]))

@@ -11,9 +11,10 @@ from glmx.sas import datastep
 from glmx.sas.datastep.parse import parse_step
 from glmx.sas.datastep.translate import translate
 from glmx.sas.environment import GLOBAL
+from glmx.sas.macros import MacroScanner
 from glmx.sas.options import Note
 from glmx.sas.procedures import DISPLAY_ONLY, PROCEDURES, Procedure
-from glmx.sas.scanner import DATALINES, Scanner
+from glmx.sas.scanner import DATALINES
 from glmx.sas.source import SasError, Statement
 
 DATA_STEP = Procedure(parse_step, datastep.run, translate)
@@ -43,7 +44,7 @@ def bounded_nesting(line: int) -> Iterator[None]:
 def parse_program(text: str, note: Note) -> list[Statement | ParsedStep]:
     """Steps, and the global statements between them. One inside a step takes effect before that step."""
     with bounded_nesting(1):
-        statements = Scanner(note).scan(text)
+        statements = MacroScanner(note).scan(text)
     items: list[Statement | ParsedStep] = []
     step: list[Statement] = []
 

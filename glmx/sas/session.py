@@ -101,14 +101,14 @@ class Session:
         """What a procedure reads, with its formats."""
         return frames.apply_formats(self.read(source.data), source.formats, self.environment.formats)
 
-    def groups(self, source: Input, frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
-        """Each BY group of the `rows` of `source`. Tables shown meanwhile are labelled with the group."""
+    def groups(self, source: Input, frame: pd.DataFrame) -> Iterator[slice]:
+        """The place of each BY group in the `rows` of `source`. Tables shown meanwhile are labelled with the group."""
         name, by = self.catalogue.name_of(source.data), source.by
         if frame.empty:
             raise SasError(source.data.line, f"No observations of {name.upper()} are left to use.")
-        return iter([frame]) if by is None else self._by_groups(frame, by, name)
+        return iter([slice(None)]) if by is None else self._by_groups(frame, by, name)
 
-    def _by_groups(self, frame: pd.DataFrame, by: By, name: str) -> Iterator[pd.DataFrame]:
+    def _by_groups(self, frame: pd.DataFrame, by: By, name: str) -> Iterator[slice]:
         frames.group_starts(frame, by, name)
         keys = frame[[*dict.fromkeys(frames.find(frame, key.name, by.line) for key in by.keys)]]
         codes = frames.ranks(frames.shown(keys), by.keys, by.line)  # procedures group by formatted value
@@ -116,7 +116,7 @@ class Session:
         layouts = {key: frames.format_of(keys, key) for key in keys}
         for start, end, values in zip(starts, [*starts[1:], len(frame)], keys.iloc[starts].to_dict("records")):
             self.output.start_group(values, " ".join(f"{n}={layouts[n].label(values[n])}" for n in layouts))
-            yield frame.iloc[start:end]
+            yield slice(start, end)
 
     # Steps
 

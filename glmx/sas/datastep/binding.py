@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import pandas as pd
 
-from glmx.sas import frames
 from glmx.sas.datastep.syntax import Assign, Body, Declare, Field, If, Input, Loop, Node, Range, Read
 from glmx.sas.expressions import Scope, Slot
 from glmx.sas.formats import Format
-from glmx.sas.nodes import Call, Constant, Expression, Variable, is_list, operation
+from glmx.sas.nodes import Call, Constant, Expression, Variable, operation
 from glmx.sas.source import SasError
 
 
@@ -19,23 +18,17 @@ class Binder:
         self.scope = Scope(formats, unknown="n" if columns_of else "?")
         self.retained: dict[str, float | str | None] = {}  # with the starting value, if one is given
         self.assigned: set[str] = set()
-        self.automatic = {"_n_", "_error_"}
+        self.scope.automatic = {"_n_", "_error_"}
         self._informats: dict[str, Format] = {}
         self._columns_of = columns_of
-        for name in sorted(self.automatic):
+        for name in sorted(self.scope.automatic):
             self.scope.declare(name, "n", 0).is_set = True
-
-    @property
-    def kept(self) -> dict[str, Slot]:
-        """The variables that reach the output."""
-        slots = self.scope.slots
-        return {key: slot for key, slot in slots.items() if key not in self.automatic and " #" not in key}
 
     def is_untouched(self, key: str) -> bool:
         """Whether no statement reads, sets or cuts the variable."""
         scope = self.scope
         is_named = key in scope.first_use or key in self.assigned or any(key in own for own in scope.arrays.values())
-        return not (is_named or key in self.automatic or scope.slots[key].length) and self.retained.get(key) is None
+        return not (is_named or key in scope.automatic or scope.slots[key].length) and self.retained.get(key) is None
 
     def bind(self, body: Body) -> Body:
         return tuple(bound for node in body if (bound := self._bind(node)) is not None)
@@ -129,11 +122,11 @@ class Binder:
         flags = [f"{end}.{name}" for name in keys for end in ("first", "last")]
         for name in filter(None, (*flags, node.end, *(data.flag for data in node.sets))):
             self.scope.declare(name, "n", node.line).is_set = True
-            self.automatic.add(name.lower())
+            self.scope.automatic.add(name.lower())
             self.retained.setdefault(name.lower(), 0.0)
 
     def _declare(self, node: Declare) -> None:
-        names = [each for name in node.names for each in self._listed(name, node.line)]
+        names = [each for name in node.names for each in self.scope.listed(name, node.line)]
         kind = node.kind
         if node.array:
             kinds = [slot.kind for name in names if (slot := self.scope.slots.get(name.lower())) and slot.kind != "?"]
@@ -153,9 +146,3 @@ class Binder:
                 self._informats[name.lower()] = node.informat
             if node.retained and self.retained.get(name.lower()) is None:
                 self.retained[name.lower()] = node.initial[i] if i < len(node.initial) else None
-
-    def _listed(self, name: str, line: int) -> list[str]:
-        if not is_list(name):
-            return [name]
-        empty = {slot.name: pd.Series(dtype=slot.dtype) for slot in self.kept.values()}
-        return frames.select(pd.DataFrame(empty), [name], line)

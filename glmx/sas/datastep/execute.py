@@ -77,7 +77,7 @@ class Execution:
         if records and self._step.one_line:
             body = self._flowing(body)
         bypassing = {} if records else self._bypass()
-        wanted = [key for key in self._binder.kept if key not in bypassing] + [ROW] * bool(bypassing)
+        wanted = [key for key in self._binder.scope.kept if key not in bypassing] + [ROW] * bool(bypassing)
         with np.errstate(all="ignore"):
             results = self._by_columns(body, records, wanted)
             if results is None:
@@ -160,7 +160,7 @@ class Execution:
         for node in nodes(body):
             for name in set(node.names) - set(self._targets) if isinstance(node, Output) else ():
                 raise SasError(node.line, f"OUTPUT names {name.upper()}, which the DATA statement does not.")  # type: ignore[union-attr]
-        known = [slot.name for slot in self._binder.kept.values() if slot.is_set]
+        known = [slot.name for slot in self._binder.scope.kept.values() if slot.is_set]
         for key, slot in scope.slots.items():
             slot.kind = "n" if slot.kind == "?" else slot.kind
             if not slot.is_set and key in scope.first_use:
@@ -209,11 +209,11 @@ class Execution:
             slot.name: frames.taken(bypassing[key], columns[ROW])
             if key in bypassing
             else frames.series_of(columns[key])
-            for key, slot in self._binder.kept.items()
+            for key, slot in self._binder.scope.kept.items()
         }
         frame = frames.with_formats(pd.DataFrame(series, copy=False), formats)
         frame = frames.apply_formats(frame, step.formats, self._session.environment.formats)
-        drop = [name for name in step.drop if name.lower() not in self._binder.automatic]
+        drop = [name for name in step.drop if name.lower() not in self._binder.scope.automatic]
         return frames.reshape(frame, step.keep, drop, step.rename, step.line)
 
 

@@ -164,7 +164,7 @@ class _Reader:
         if "infile" in self.settings:
             raise SasError(current.line, "A DATA step with two INFILE statements is not supported. Use two steps.")
         place = None if file.lower() in DATALINES else str(file)
-        self.settings["infile"] = Infile(place, line=current.line, **INFILE.read(given, lambda line, message: None))
+        self.settings["infile"] = Infile(place, line=current.line, **INFILE.read(given, o.silent))
         return ()
 
     def _setting(self, current: Statement) -> Body:

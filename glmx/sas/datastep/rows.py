@@ -35,7 +35,7 @@ class RowRunner:
     ) -> None:
         self._binder, self._feeds, self._records, self._cut = binder, feeds, records, cut
         self._keys = [*wanted, "_n_", "_error_"]  # with two keys or more, `itemgetter` gives tuples
-        self._most_rows = MAX_CELLS // (len(binder.kept) + 2)
+        self._most_rows = MAX_CELLS // (len(binder.scope.kept) + 2)
         self._written: dict[str, list[tuple]] = {name: [] for name in targets}
         self._reads = self._passes = 0
 
@@ -177,7 +177,7 @@ class RowRunner:
     def _read(self, node: Read) -> Action:
         feed = self._feeds[id(node)]
         columns = feed.columns()
-        for key in self._binder.kept.keys() & columns.keys():
+        for key in self._binder.scope.kept.keys() & columns.keys():
             if self._binder.scope.slots[key].length:
                 columns[key] = np.array([self._cut(key, value) for value in columns[key]], dtype=object)
         sometimes = [(key, columns.pop(key).tolist(), fresh.tolist()) for key, fresh in feed.fresh.items()]

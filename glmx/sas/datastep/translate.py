@@ -15,6 +15,7 @@ from glmx.sas.datastep.parse import parse_program
 from glmx.sas.datastep.syntax import Assign, Body, DataStep, Declare, If, Input, Output, Read, nodes, reading
 from glmx.sas.expressions import Scope, walk
 from glmx.sas.nodes import Constant, DataSet, Expression, Variable
+from glmx.sas.options import silent
 from glmx.sas.script import Script, Untranslatable, block_literal, literal
 from glmx.sas.session import Session
 from glmx.sas.source import SasError, Statement
@@ -49,7 +50,7 @@ def _as_pandas(step: DataStep, script: Script) -> None:
         rows = script.rows(Rows(step.filtered(source)))
         name = script.target(output)
         script.add(f"{name} = {rows}.copy()")
-    elif isinstance(first, Input) and all(slot.is_set for slot in binder.kept.values()):
+    elif isinstance(first, Input) and all(slot.is_set for slot in binder.scope.kept.values()):
         name = script.target(output)
         _inline(replace(step, body=(*declared, first)), name, script)
     else:
@@ -65,7 +66,7 @@ def translate_statements(statements: Sequence[Statement], frame: str, script: Sc
         return
     line, binder = statements[0].line, Binder(script.environment.formats, None)
     binder.bind((reading("_input_", line),))
-    body = binder.bind(parse_program(statements, lambda line, message: None))
+    body = binder.bind(parse_program(statements, silent))
     if binder.retained or not is_columnwise(body) or not all(isinstance(node, Assign | If) for node in nodes(body)):
         raise Untranslatable
     _Writer(script, binder.scope, frame).write(body, None, 1)

@@ -7,16 +7,30 @@ import numpy as np
 import pandas as pd
 
 from glmx.sas import datastep
+from glmx.sas.datastep.parse import parse_program
+from glmx.sas.datastep.syntax import Assign, nodes
 from glmx.sas.glimmix import syntax as s
+from glmx.sas.options import silent
 from glmx.sas.session import Session
 from glmx.sas.source import SasError
 
 NAMES = ("_linp_", "_mu_", "_xbeta_", "_zgamma_")
 
 
+def _words(step: s.Glimmix) -> set[str]:
+    return set(re.findall(r"\w+", " ".join([*step.id, *(each.source.text for each in step.program)]).lower()))
+
+
 def used(step: s.Glimmix) -> bool:
-    text = " ".join([*step.id, *(statement.source.text for statement in step.program)])
-    return not set(re.findall(r"\w+", text.lower())).isdisjoint(NAMES)
+    return not _words(step).isdisjoint(NAMES)
+
+
+def has_memory(step: s.Glimmix) -> bool:
+    """Whether a row's values may depend on the rows before it, so that each BY group must start afresh."""
+    body = parse_program(step.program, silent)
+    return any(isinstance(node, Assign) and node.accumulates for node in nodes(body)) or any(
+        re.fullmatch(r"(lag|dif)\d*|_n_|array", word) for word in _words(step)
+    )
 
 
 def before_fit(step: s.Glimmix, rows: pd.DataFrame, session: Session) -> pd.DataFrame:

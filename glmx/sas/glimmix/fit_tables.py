@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from glmx.formula.labels import cross, factorize
-from glmx.sas.glimmix.report import Report, f_tests, matrix_columns, renamed, t_tests
+from glmx.sas.glimmix.report import Report, f_tests, matrix_columns, plain, renamed, t_tests
 from glmx.sas.tables import Columns
 
 PARTS = {"mean": "Mean", "zero": "Zero", "one": "One"}
@@ -55,7 +55,7 @@ def _coefficients(report: Report) -> Iterator[tuple[np.ndarray, Columns]]:
 
 def solutions(table: pd.DataFrame, report: Report) -> None:
     own, res = report.step.model, report.res
-    values = dict(zip(table.columns.tolist(), table.to_numpy().T))
+    values = plain(table)
     values["df"] = np.where(np.isnan(values["se"]), np.nan, values["df"])
     for rows, labels in _coefficients(report):
         report.add("ParameterEstimates", labels | t_tests({k: v[rows] for k, v in values.items()}, own.alpha, own.cl))
@@ -81,7 +81,9 @@ def coefficient_covariance(matrix: pd.DataFrame, report: Report) -> None:
 def tests(kind: int, part: str, table: pd.DataFrame, report: Report) -> None:
     labels = _labels(report, part)
     effects = {"Effect": [labels[term] for term in table.index.tolist()]}
-    report.add(f"Tests{kind}", _part(report, part) | effects | f_tests(table, report.step.model.chisq))
+    values = plain(table)
+    values["num_df"] = values["num_df"].astype(int)
+    report.add(f"Tests{kind}", _part(report, part) | effects | f_tests(values, report.step.model.chisq))
     for note in table.attrs["notes"]:
         report.note(f"Tests{kind}", note)
 

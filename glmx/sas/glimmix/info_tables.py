@@ -157,7 +157,7 @@ def fit_statistics(report: Report) -> None:
     restricted = "Res " * (res.method in ("reml", "rspl", "rmpl"))
     rows = {f"-2 {restricted}Log {'Pseudo-' * is_pseudo}Likelihood": -2 * res.llf}
     if kind != "none" and (kind or not is_pseudo):
-        criteria = res.information_criteria(boundary=False, fixed=kind == "pq")
+        criteria = res.information_criteria(boundary=False, fixed=kind == "pq").to_dict()
         label = "Pseudo-{}" if is_pseudo else "{} (smaller is better)"
         rows |= {label.format(name.upper()): criteria[name] for name in CRITERIA}
     df = report.pearson_df

@@ -1,5 +1,6 @@
 """CLASS variables as pandas Categoricals. Translated scripts call these too."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,7 +44,13 @@ def levels(
         ranked = np.insert(np.delete(ranked, place), len(ranked) - 1 if first is None else 0, ranked[place])
     places = np.full(len(labels) + 1, -1)
     places[ranked] = np.arange(len(ranked))
-    return pd.Categorical.from_codes(places[codes], pd.Index(labels[ranked], dtype="str"), validate=False)
+    return pd.Categorical.from_codes(places[codes], dtype=_categories(tuple(labels[ranked])), validate=False)
+
+
+@functools.lru_cache(maxsize=8)
+def _categories(labels: tuple[str, ...]) -> pd.CategoricalDtype:
+    """BY groups tend to share their levels. On small data, pandas' text arrays are slower than objects."""
+    return pd.CategoricalDtype(pd.Index(labels, dtype=object))
 
 
 def _position(label: str, ordered: list[str], name: str) -> int:

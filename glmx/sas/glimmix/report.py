@@ -69,7 +69,12 @@ def t_tests(table: Columns | pd.DataFrame, alpha: float | None, cl: bool, suffix
     return columns | {"Alpha": alpha or 0.05} | renamed(table, Lower=f"lower{suffix}", Upper=f"upper{suffix}")
 
 
-def f_tests(table: pd.DataFrame, chisq: bool) -> Columns:
+def plain(table: pd.DataFrame) -> Columns:
+    """The columns of a table of numbers, as floats. Taking them one by one is slow."""
+    return dict(zip(table.columns.tolist(), table.to_numpy().T))
+
+
+def f_tests(table: Columns | pd.DataFrame, chisq: bool) -> Columns:
     names = {"NumDF": "num_df", "DenDF": "den_df", "ChiSq": "chi2", "FValue": "F", "ProbChiSq": "p_chi2"}
     return renamed(table, **{ods: name for ods, name in names.items() if chisq or "Chi" not in ods}, ProbF="p_value")
 
@@ -88,7 +93,7 @@ class Report:
     The levels of the CLASS variables in `numeric` are unformatted numbers.
     """
 
-    def __init__(self, model: Model, scope: dict[str, Any], data_name: str, numeric: set[str]) -> None:
+    def __init__(self, model: Model, data_name: str, numeric: set[str], scope: dict[str, Any]) -> None:
         self.model, self.names, self.step = model, model.names, model.step
         self.scope, self.data_name, self._numeric = scope, data_name, numeric
         self.parts: dict[str, list[Columns]] = {}

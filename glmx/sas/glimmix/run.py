@@ -31,18 +31,15 @@ def run_glimmix(step: s.Glimmix, session: Session) -> None:
     data, output = session.rows(step.input), session.output
     groups = session.groups(step.input, data)
     computed = automatic.before_fit(step, data, session)
-    plan = _plan_for(step, computed, session)
+    plan, afresh = _plan_for(step, computed, session), step.input.by and automatic.has_memory(step)
     formats = frames.formats_of(computed)
     numeric = {n for n in plan.model.names.classes if not frames.is_text(computed[n]) and n.lower() not in formats}
-    made: list[list[pd.DataFrame]] = [[] for _ in plan.outputs]
-    failures = []
-    for given in groups:
+    new_report = partial(Report, plan.model, session.catalogue.name_of(step.input.data), numeric)
+    made, failures = [], []
+    for span in groups:
         try:
-            rows = automatic.before_fit(step, given, session) if step.input.by else computed
-            report = Report(plan.model, MODULES | {"rows": rows}, session.catalogue.name_of(step.input.data), numeric)
-            for parts, frame in zip(made, _run_group(plan, report, given, session)):
-                parts.append(frame)
-            _show(report, session)
+            rows = automatic.before_fit(step, data.iloc[span], session) if afresh else computed.iloc[span]
+            made.append(_run_group(plan, new_report(MODULES | {"rows": rows}), data, span, session))
         except SasError as error:
             if step.input.by is None:
                 raise
@@ -53,8 +50,8 @@ def run_glimmix(step: s.Glimmix, session: Session) -> None:
             session.warn(error.line, f"{output.heading} has no results. {error.message}")
     if failures and not output.step.results:
         raise failures[0]
-    for (request, _), parts in zip(plan.outputs, made):
-        joined = pd.concat(parts) if parts else data.iloc[:0]
+    for j, request in enumerate(step.outputs):
+        joined = pd.concat([own[j] for own in made if own] or [data.iloc[:0]])
         session.write(request.out, frames.with_formats(frames.load(joined), frames.formats_of(data)))
 
 
@@ -96,15 +93,19 @@ def _perform(actions: Iterable[Action], report: Report) -> None:
             action.show(value, report)
 
 
-def _run_group(plan: Plan, report: Report, given: pd.DataFrame, session: Session) -> list[pd.DataFrame]:
-    """Returns the OUTPUT data sets. As in SAS, a fit that did not converge has no tests and no predictions."""
-    step, made = plan.model.step, []
+def _fit(plan: Plan, report: Report) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The fit DID NOT CONVERGE")  # which the log says
         try:
             _perform(plan.fit, report)
         except SasError as error:
             raise SasError(error.line, " ".join([error.message, *report.warnings])) from error
+
+
+def _run_group(plan: Plan, report: Report, data: pd.DataFrame, span: slice, session: Session) -> list[pd.DataFrame]:
+    """Returns the OUTPUT data sets. As in SAS, a fit that did not converge has no tests and no predictions."""
+    step, made = plan.model.step, []
+    _fit(plan, report)
     res = report.res
     variance_tables.check_parms(report)
     _check_runs(report)
@@ -117,10 +118,11 @@ def _run_group(plan: Plan, report: Report, given: pd.DataFrame, session: Session
         _perform(plan.inference, report)
         report.figures[:0] = _residual_panels(step, res)
         if automatic.used(step):
-            report.scope["rows"] = automatic.after_fit(step, given, res, report.scope["frame"], session)
+            report.scope["rows"] = automatic.after_fit(step, data.iloc[span], res, report.scope["frame"], session)
         for _, actions in plan.outputs:
             _perform(actions, report)
             made.append(report.scope["made"])
+    _show(report, session)
     return made
 
 

@@ -39,12 +39,8 @@ OPTIMISER = (
 )
 
 
-def _silent(line: int, message: str) -> None:
-    pass
-
-
 def _sub(statement: str, readers: Mapping[str, Reader], groups: Sequence[Source], ignored: str = "") -> dict[str, Any]:
-    return Options(statement, readers, ignored).read(o.suboptions(groups), _silent)
+    return Options(statement, readers, ignored).read(o.suboptions(groups), o.silent)
 
 
 def _flags(words: str) -> dict[str, Reader]:
@@ -122,7 +118,7 @@ def _oddsratio(option: Option) -> OddsRatios:
     rest, found = o.suboptions(option.groups), {}
     for word in ("at", "unit", "units"):
         rest, found[word] = settings_after(word, rest)
-    given = Options("ODDSRATIO", {"diff": o.choice("last, first, all")}, "label").read(rest, _silent)
+    given = Options("ODDSRATIO", {"diff": o.choice("last, first, all")}, "label").read(rest, o.silent)
     return OddsRatios(**given, at=found["at"], units=found["unit"] + found["units"])
 
 

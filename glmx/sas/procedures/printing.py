@@ -47,10 +47,11 @@ def run(step: Print, session: Session) -> None:
     by = [key.name.lower() for key in source.by.keys] if source.by else []
     names = frames.select(rows, [*step.id, *(step.var or (n for n in rows if n.lower() not in by))], source.data.line)
     title = f"Data Set {session.catalogue.name_of(source.data).upper()}"
-    for frame in session.groups(source, rows):
-        numbers = {} if step.noobs or step.id else {"Obs": frame.index.to_numpy() + 1}
-        columns = columns_of(frames.shown(frame[names]))
-        session.output.show(Table("Print", title, columns if "Obs" in columns else numbers | columns))
+    columns = columns_of(frames.shown(rows[names]))
+    if not (step.noobs or step.id or "Obs" in columns):
+        columns = {"Obs": rows.index.to_numpy() + 1} | columns
+    for span in session.groups(source, rows):
+        session.output.show(Table("Print", title, {name: values[span] for name, values in columns.items()}))
 
 
 def translate(step: Print, script: Script) -> None:

@@ -85,7 +85,8 @@ def parse_step(head: Statement, body: Sequence[Statement], note: o.Note) -> Reg:
 
 def run(step: Reg, session: Session) -> None:
     made: dict[DataSet, list[pd.DataFrame]] = {}
-    for frame in session.groups(step.input, session.rows(step.input)):
+    rows = session.rows(step.input)
+    for frame in (rows.iloc[span] for span in session.groups(step.input, rows)):
         labels = frame[frames.select(frame, step.id, step.line)]
         # SAS fits every model of a step to the same rows.
         used = frame[[name for model in step.models for name in _variables(model, frame)]].notna().all(axis=1)
