@@ -10,6 +10,7 @@ import pandas as pd
 
 from glmx.errors import GlmxError, suggestion
 from glmx.files import StagedFiles
+from glmx.readers.binary import sheet_names
 from glmx.sas import frames
 from glmx.sas.catalogue import Catalogue, member_file
 from glmx.sas.common import Input
@@ -89,7 +90,6 @@ class Session:
 
     def export_sheet(self, path: Path, sheet: str, frame: pd.DataFrame) -> None:
         """Exports to one workbook add up. A workbook from before the run is replaced only if no sheet is lost."""
-        from glmx.readers.binary import sheet_names
         from glmx.report.workbook import write_workbook
 
         sheets = self._workbooks.setdefault(path.resolve(), {})

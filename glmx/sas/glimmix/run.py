@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-import glmx
+from glmx import shorthand
 from glmx.errors import GlmxError
 from glmx.readers.cells import lookalikes
 from glmx.report.document import Figure, Note, canvas
@@ -23,8 +23,8 @@ from glmx.sas.session import Session
 from glmx.sas.source import SasError
 
 PANELS = {"residualpanel": "raw", "pearsonpanel": "pearson", "studentpanel": "studentized"}
-# The modules that a translated script imports. Of `glmx.sas`, a plan calls only what is in `levels`.
-MODULES = {"glmx": glmx, "sas": levels, "pd": pd}
+# The modules that a translated script imports, or the parts of them that a plan calls.
+MODULES = {"glmx": shorthand, "sas": levels, "pd": pd}
 
 
 def run_glimmix(step: s.Glimmix, session: Session) -> None:
