@@ -18,9 +18,11 @@ class NegativeBinomial(CountFamily):
     reports_dispersion = True
 
     def log_density(self, y: Value, at: At) -> Value:
-        size, log_mean = f.exp(-at["dispersion"]), self.inverse.log_mean(at["mean"])
-        log_success = f.log_expit_complement(log_mean + at["dispersion"])
-        return y * log_mean + (y + size) * log_success + f.log_rising(size, y) - f.log_gamma(y + 1)
+        """The binomial coefficient is in Stirling's form, whose terms stay small at large counts."""
+        size, log_odds = f.exp(-at["dispersion"]), self.inverse.log_mean(at["mean"]) + at["dispersion"]
+        leading = (size - 0.5) * f.log1p(y / size) + y * f.log1p(size / (y + f.equals(y, 0.0)))
+        log_ways = leading + f.stirling_error(size + y) - f.stirling_error(size) + f.log_poisson_peak(y)
+        return y * f.log_expit(log_odds) + size * f.log_expit_complement(log_odds) + log_ways
 
     def var(self, at: At) -> Value:
         mean = self.mean(at)

@@ -26,7 +26,12 @@ class Poisson(CountFamily):
     name = "poisson"
 
     def log_density(self, y: Value, at: At) -> Value:
-        return y * self.inverse.log_mean(at["mean"]) - self.mean(at) - f.log_gamma(y + 1)
+        """Measured from the peak at a mean of y, so that no two large terms cancel."""
+        is_zero = f.equals(y, 0.0)
+        anchor = y + is_zero
+        log_ratio = self.inverse.log_mean(at["mean"]) - f.log(anchor)
+        excess = anchor * f.expm1(log_ratio) if self.inverse.name == "log" else self.mean(at) - anchor
+        return y * log_ratio - excess - is_zero + f.log_poisson_peak(y)
 
     def var(self, at: At) -> Value:
         return self.mean(at)

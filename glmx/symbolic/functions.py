@@ -70,7 +70,17 @@ def _log_choose(n: Floats, k: Floats) -> Floats:
     return -np.log1p(n) - special.betaln(k + 1, n - k + 1)
 
 
+def _log_poisson_peak(y: Floats) -> Floats:
+    if np.max(y, initial=0) <= 100:
+        return special.xlogy(y, y) - y - special.gammaln(y + 1)
+    large = np.maximum(y, 100)
+    by_series = -np.log(large) / 2 - HALF_LOG_2PI - stirling_error(large)
+    return np.where(y > 100, by_series, _log_poisson_peak(np.fmin(y, 100)))
+
+
 log_choose = Primitive(_log_choose)
+# y log y - y - log y!, whose terms cancel at large counts: the log of the Poisson probability of its own mean.
+log_poisson_peak = Primitive(_log_poisson_peak)
 # A shift that cancels from the result needs no derivative.
 _held_maximum = Primitive(np.maximum, "choose({0} - {1}, {0}, {1})", lambda _, a, b: (0.0, 0.0))
 equals = Primitive(lambda a, b: np.equal(a, b) * 1.0)
