@@ -266,3 +266,54 @@ def test_a_failed_fit_still_says_so(path):
         glmx.fit("count ~ x + (1|g)", trial(), "negbin", method="laplace", maxiter=1).save(path)
     with pytest.warns(match="DID NOT CONVERGE"):
         assert not glmx.load(path).converged
+
+
+@pytest.mark.parametrize("file", sorted(SAVED.glob("*.glmx")), ids=lambda file: file.stem)
+def test_files_of_earlier_releases_give_their_estimates_to_the_last_digit(file):
+    with zipfile.ZipFile(file) as archive:
+        saved = json.loads(archive.read("fit.json"))["estimates"]
+    res = glmx.load(file)
+    assert res.params.tolist() == [row[1] for row in saved["params"]] and res.llf == saved["llf"]
+    assert res.covparms["estimate"].tolist() == [row[1] for row in saved["covparms"]]
+
+
+@pytest.mark.parametrize("name", ["quad", "laplace", "zoab", "t_intercept", "ordinal"])
+def test_loading_does_not_search_again(name, path, monkeypatch):
+    res = fitted(name)
+    res.save(path)
+    # An optimiser that would stop elsewhere if it had to come from afar.
+    monkeypatch.setattr("glmx.fitting.newton.FIRST_RADIUS", 1e-3)
+    loaded = glmx.load(path)
+    assert all(piece.solution.iterations <= 1 for piece in loaded.fitted.pieces)
+    assert loaded.params.equals(res.params) and loaded.llf == res.llf
+    assert_series_equal(loaded.bse, res.bse, rtol=1e-13)
+    assert_frame_equal(loaded.covparms, res.covparms, rtol=1e-13)
+
+
+@pytest.mark.parametrize("name", ["quad", "reml", "rspl"])
+def test_estimates_from_a_search_that_stopped_elsewhere_are_kept(name, path):
+    res = fitted(name)
+    res.save(path)
+    moved = res.params.iloc[0] + 0.002 * res.bse.iloc[0]
+    edit(path, lambda record, _: record["estimates"]["params"][0].__setitem__(1, moved))
+    loaded = glmx.load(path)
+    assert loaded.params.iloc[0] == loaded.coef_table()["estimate"].iloc[0] == moved
+
+
+@pytest.mark.parametrize("free", [[3.0], [0.1, 0.2, 0.3], "other"])
+def test_starts_in_another_releases_terms_do_no_harm(free, path):
+    res = fitted("quad")
+    res.save(path)
+    edit(path, lambda record, _: record["maxima"][0].update(free=free))
+    loaded = glmx.load(path)
+    assert loaded.params.equals(res.params)
+    assert_series_equal(loaded.predict(), res.predict(), rtol=1e-4)
+
+
+def test_a_failed_fit_stays_as_it_was_where_the_search_now_succeeds(path):
+    with pytest.warns(match="DID NOT CONVERGE"):
+        res = glmx.fit("count ~ x + (1|g)", trial(), "negbin", method="laplace", maxiter=1)
+    res.save(path)
+    edit(path, lambda record, _: record["options"].update(maxiter=200))
+    with pytest.warns(match="DID NOT CONVERGE"):
+        assert glmx.load(path).params.equals(res.params)

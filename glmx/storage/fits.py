@@ -1,11 +1,13 @@
-"""Save a fit as its model and its estimates; load it by fitting that model again and checking the estimates."""
+"""Save a fit as its model and its estimates; load it by confirming that they are that model's maximum."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,12 +19,12 @@ from glmx.fitted import Fitted
 from glmx.formula.design import Design
 from glmx.specification import Specification
 from glmx.storage.archive import MANIFEST, read_archive, write_archive
+from glmx.storage.maxima import ESTIMATE_TOLERANCE, Maximum, adopt, maximum_of, start_at
 from glmx.storage.models import describe, rebuild
 from glmx.storage.values import decode, encode
 
 Loaded = TypeVar("Loaded", bound=Analysis)
-# Another machine or release may stop its search elsewhere, by at most so much: in standard errors, and in `llf`.
-ESTIMATE_TOLERANCE = 0.005
+# Another machine or release may find a log-likelihood that differs by so much.
 LOGLIK_TOLERANCE = 1e-3
 # What the libraries raise on broken bytes, and this package on a record with entries missing or of the wrong type.
 DAMAGE = (
@@ -47,6 +49,7 @@ def save(results: Analysis, path: str | os.PathLike[str]) -> None:
         "options": {name: encode(value) for name, value in options.items()},
         "notes": list(results.model.notes),
         "model": model,
+        "maxima": [maximum_of(piece.solution) for piece in results.fitted.pieces],
     }
     try:
         write_archive(_as_path(path), record)
@@ -113,35 +116,55 @@ def _restore(record: dict[str, Any], path: Path, kind: type[Loaded], model_kind:
     except GlmxError as error:
         raise GlmxError(f"Cannot load {path}. {error}") from error
     model.notes = tuple(map(str, record["notes"]))
-    results = _fit(kind, model, options)
-    if _difference(saved, _estimates(results)):
-        # What "auto" chooses may have changed since the file was written.
-        results = _fit(kind, model, options | {"method": saved["method"], "qpoints": saved["qpoints"]})
-    if difference := _difference(saved, _estimates(results)):
-        raise GlmxError(
-            f"The model in {path} no longer gives its saved estimates: {difference}. The file was edited, or "
-            f"{record['written_by']}, which wrote it, fits it differently. The saved numbers are in {MANIFEST}, inside "
-            "the file, which is a ZIP archive."
-        )
-    return results
-
-
-def _fit(kind: type[Loaded], model: Specification, options: dict[str, Any]) -> Loaded:
-    options = dict(options)
     choice = options.pop("ddfm"), options.pop("cov_type")
-    return kind(model, Fitted(model.family, model.design, model.settings(**options)), *choice)
+    for fitted in _candidates(model, options, saved, record.get("maxima", [])):
+        if not (difference := _difference(saved, _estimates(kind(model, fitted, *choice)))):
+            _put_back(saved, fitted)
+            return kind(model, fitted, *choice)
+    raise GlmxError(
+        f"The model in {path} no longer gives its saved estimates: {difference}. The file was edited, or "
+        f"{record['written_by']}, which wrote it, fits it differently. The saved numbers are in {MANIFEST}, inside "
+        "the file, which is a ZIP archive."
+    )
+
+
+def _candidates(
+    model: Specification, options: dict[str, Any], saved: dict[str, Any], maxima: list[Maximum]
+) -> Iterator[Fitted]:
+    """From the saved maxima, then from the usual start. Each as asked, and then as chosen, since "auto" may change."""
+    versions = options, options | {"method": saved["method"], "qpoints": saved["qpoints"]}
+    for own in versions if any(maxima) else ():
+        with contextlib.suppress(*DAMAGE):
+            fitted = Fitted(model.family, model.design, model.settings(**own), list(map(start_at, maxima)))
+            adopt(fitted, maxima)
+            yield fitted
+    for own in versions:
+        yield Fitted(model.family, model.design, model.settings(**own))
+
+
+def _put_back(saved: dict[str, Any], fitted: Fitted) -> None:
+    """The saved estimates replace those that confirmed them, to the last digit."""
+    params = {name: value for name, value, _ in decode(saved["params"])}
+    fitted.coefficients = np.array([params.get(*pair) for pair in zip(fitted.names, fitted.coefficients)], dtype=float)
+    values = iter(value for _, value, _ in decode(saved["covparms"]))
+    for solution in (piece.solution for piece in fitted.pieces):
+        own = np.fromiter(values, float, len(solution.variances.values))
+        vars(solution)["variances"] = replace(solution.variances, values=own)
+    fitted.loglik, fitted.converged = float(decode(saved["llf"])), bool(saved["converged"])
 
 
 def _difference(saved: dict[str, Any], found: dict[str, Any]) -> str:
-    for name in ("method", "converged"):
-        if saved[name] != found[name]:
-            return f"{name} was {saved[name]} and is {found[name]}"
-    if not saved["converged"]:
-        return ""  # Where a failed search stops is arbitrary, and the fit says not to report it.
-    for table in ("params", "covparms"):
-        before, after = decode(saved[table]), decode(found[table])
+    if saved["method"] != found["method"]:
+        return f"method was {saved['method']} and is {found['method']}"
+    tables = {table: (decode(saved[table]), decode(found[table])) for table in ("params", "covparms")}
+    for table, (before, after) in tables.items():
         if [row[0] for row in before] != [row[0] for row in after]:
             return f"its {table} have other names"
+    if not saved["converged"]:
+        return ""  # Where a failed search stops is arbitrary, and the fit says not to report it.
+    if not found["converged"]:
+        return "the fit converged then, and does not now"
+    for before, after in tables.values():
         for (name, old, old_se), (_, new, new_se) in zip(before, after):
             # An estimate that is held, at infinity or on a boundary has no error to measure by; `llf` vouches for it.
             if not np.isfinite(old_se) and not np.isfinite(new_se):

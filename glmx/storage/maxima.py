@@ -1,0 +1,84 @@
+"""Where each piece's search ended, so that loading starts there and need not search again.
+
+These entries are in the fitters' own terms, which a later release may change. So they are only ever hints: a start
+from which the fitter confirms the maximum, and digits that are adopted where they agree with what it finds.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from glmx.fitted import Fitted
+from glmx.fitting.likelihood_solution import LikelihoodSolution
+from glmx.fitting.solution import Solution
+from glmx.fitting.warm import WarmStart
+
+# Another machine or release may stop its search elsewhere, by at most so many standard errors.
+ESTIMATE_TOLERANCE = 0.005
+# Of an entry of the covariance, over the two standard errors.
+COVARIANCE_TOLERANCE = 0.02
+
+Maximum = dict[str, Any] | None
+
+
+def maximum_of(solution: Solution) -> Maximum:
+    """None for a linear or linearised fit, which takes no start, and for a search that failed."""
+    if not (isinstance(solution, LikelihoodSolution) and solution.converged):
+        return None
+    problem, x = solution.problem, solution.x
+    return {
+        "blocks": [
+            [name, b.basis.transform @ x[b.coefficients], b.basis.aliased] for name, b in problem.blocks.items()
+        ],
+        "free": x[problem.n_coefficients :],
+        "qpoints": solution.qpoints and int(solution.qpoints),
+        "covariance": solution.joint_covariance,
+        "notes": list(solution.notes),
+    }
+
+
+def start_at(saved: Maximum) -> WarmStart | None:
+    if saved is None:
+        return None
+    return WarmStart(
+        {name: (values, aliased) for name, values, aliased in saved["blocks"]}, saved["free"], saved["qpoints"]
+    )
+
+
+def adopt(fitted: Fitted, maxima: list[Maximum]) -> None:
+    """Take back the last, negligible step by which each maximum was confirmed."""
+    for piece, saved in zip(fitted.pieces, maxima):
+        solution, start = piece.solution, start_at(saved)
+        if saved is None or start is None or not isinstance(solution, LikelihoodSolution):
+            continue
+        x, covariance, k = start.on(solution.problem), saved["covariance"], solution.problem.n_coefficients
+        if x is not None and _agrees(solution, x, covariance):
+            solution.x, solution.joint_covariance = x, covariance
+            solution.coefficients, solution.covariance = x[:k], covariance[:k, :k]
+            solution.qpoints, solution.notes = saved["qpoints"], tuple(map(str, saved["notes"]))
+            _forget(solution)
+    fitted.coefficients = np.sum([piece.transform @ piece.solution.coefficients for piece in fitted.pieces], axis=0)
+    _forget(fitted)
+
+
+def _agrees(solution: LikelihoodSolution, x: np.ndarray, covariance: np.ndarray) -> bool:
+    found = solution.joint_covariance
+    if x.shape != solution.x.shape or covariance.shape != found.shape:
+        return False
+    # Toward a maximum at infinity the search moves on, but changes nothing.
+    errors, move = np.sqrt(found.diagonal()), x - solution.x
+    if solution.unbounded is not None:
+        move[: len(solution.unbounded)] -= solution.unbounded @ (move[: len(solution.unbounded)] @ solution.unbounded)
+    near = np.abs(move) <= ESTIMATE_TOLERANCE * errors + 1e-6
+    return bool(
+        near.all() and (np.abs(covariance - found) <= COVARIANCE_TOLERANCE * np.outer(errors, errors) + 1e-9).all()
+    )
+
+
+def _forget(owner: object) -> None:
+    """What it computed on first use."""
+    for name in [name for name in vars(owner) if isinstance(getattr(type(owner), name, None), cached_property)]:
+        delattr(owner, name)
