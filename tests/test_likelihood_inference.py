@@ -202,3 +202,17 @@ def test_bad_hypotheses():
             res.covtest(hypothesis)
     with pytest.raises(GlmxError, match="neither"):
         res.profile_conf_int("z")
+
+
+@pytest.mark.parametrize("method", ["ml", "reml"])
+def test_a_held_variance_is_not_counted_as_estimated(method):
+    mixed, formula = "y ~ x + (1|subject)", "y ~ x"
+    free, held = (glmx.fit(mixed, REPEATED, method=method, hold=hold) for hold in (None, [0.0, None]))
+    assert held.aic + 2 * held.llf == pytest.approx(free.aic + 2 * free.llf - 2)
+    assert held.information_criteria(boundary=False)["aic"] == pytest.approx(held.aic)
+    test, without = free.lr_test(held), free.lr_test(glmx.fit(formula, REPEATED, method=method))
+    assert test["reference"] == without["reference"] and test["chi2"] == pytest.approx(without["chi2"])
+    with pytest.raises(GlmxError, match="holds a parameter"):
+        glmx.fit(f"{mixed} + visit", REPEATED, method="ml", hold=[0.5, None]).lr_test(
+            glmx.fit(mixed, REPEATED, method="ml")
+        )

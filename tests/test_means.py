@@ -337,3 +337,54 @@ def test_means_pickle_and_print():
 def test_mistakes_are_named(call, message):
     with pytest.raises(GlmxError, match=message):
         call(fit("linear"))
+
+
+def one_level_at(end, level):
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame({"trt": np.repeat(list("abcd"), 30), "B": np.tile(["u", "v"], 60)})
+    y = np.choose(rng.choice(3, 120, p=[0.2, 0.2, 0.6]), [0.0, 1.0, rng.beta(3, 4, 120)])
+    return data.assign(y=np.where(data["trt"] == level, end, y))
+
+
+@pytest.mark.parametrize("ends", ["separate", "sequential", "multinomial"])
+@pytest.mark.parametrize(("end", "level"), [(0.0, "a"), (0.0, "c"), (1.0, "c")])
+def test_a_level_that_is_all_at_one_end_has_that_mean(ends, end, level):
+    data, options = one_level_at(end, level), {"zero": "~ trt", "one": "~ trt", "ends": ends}
+    means = glmx.fit("y ~ trt", data, "zoab", **options).lsmeans("trt")
+    table = means.letters().set_index("trt")
+    assert table.loc[level, ["mean", "note", "letters"]].tolist() == [end, "infinite", ""]
+    others = glmx.fit("y ~ trt", data[data["trt"] != level], "zoab", **options).lsmeans("trt").table.set_index("trt")
+    assert_allclose(table.loc[others.index, ["mean", "mean_se"]], others[["mean", "mean_se"]], rtol=1e-4)
+    assert means.diffs(control=level)["estimate"].tolist() == [-np.inf if end else np.inf] * 3
+
+
+def test_a_level_of_zeros_counts_as_zero_in_an_average_of_responses():
+    res = glmx.fit("y ~ trt + B", one_level_at(0.0, "c"), "zoab", zero="~ trt", one="~ trt")
+    cells = res.lsmeans("trt:B").table
+    assert_allclose(res.lsmeans("B", average="response").table["mean"], cells.groupby("B")["mean"].mean(), rtol=1e-7)
+    assert res.lsmeans("trt", scale="data").table.loc[2, "mean"] == pytest.approx(0, abs=1e-8)
+
+
+def test_a_level_of_zeros_under_a_common_p0_says_what_to_do():
+    means = glmx.fit("y ~ trt", one_level_at(0.0, "c"), "zoab").lsmeans("trt")
+    assert means.table.loc[2, "note"] == "non-estimable" and "put trt in zero= and one=" in means.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [("normal", {"ddfm": ddfm}) for ddfm in ("auto", "satterthwaite", "kr", "containment", "residual")]
+    + [("normal", {"method": "ml"}), ("zoab", {"zero": "~ A"})],
+)
+def test_all_pairs_agree_with_the_same_differences_asked_for_singly(family, options):
+    """Many pairs are taken from quadratic forms, and a few are written out."""
+    rng = np.random.default_rng(5)
+    data = pd.DataFrame({"g": np.repeat(np.arange(36), 6), "B": np.tile(list("uvw"), 72), "x": rng.normal(size=216)})
+    data["A"], y = (data["g"] % 12).astype(str), rng.normal(size=36)[data["g"]] + rng.normal(size=216)
+    data["y"] = y if family == "normal" else special.expit(y) * (rng.random(216) < 0.7)
+    data = data[(data["A"] != "3") | (data["B"] != "v")].sample(frac=0.9, random_state=1)
+    means = glmx.fit("y ~ A*B + x + (1|g)", data, family, **options).lsmeans("A:B", nested={})
+    pairs, first = means.diffs("none"), tuple(means.labels.iloc[-1])
+    single = means.diffs("none", control=first).set_index("contrast")
+    columns = [name for name in ("estimate", "se", "inflation", "df", "p_value") if name in single]
+    assert_allclose(pairs.set_index("contrast").loc[single.index, columns], single[columns], rtol=1e-8)
+    assert single["note"].eq("non-estimable").sum() == 1

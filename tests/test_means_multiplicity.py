@@ -70,3 +70,9 @@ def test_letters_show_any_pattern_exactly(density):
 def test_letters_run_in_order():
     position = np.array([0, 1, 2, 3, 6])
     assert letters(np.abs(position - position[:, None]) <= 2, "ABC") == ["A", "AB", "AB", "B", "C"]
+
+
+@pytest.mark.parametrize("df", [np.full(6000, 12.0), np.linspace(5, 40, 6000), np.resize([8, 30, np.inf], 6000)])
+def test_very_many_tukey_p_values_are_those_of_a_few(df):
+    t, maximum = np.abs(np.random.default_rng(1).normal(0, 4, 6000)), maxima.of_all_pairs(110)
+    np.testing.assert_allclose(maximum.sf(t, df)[::40], maximum.sf(t[::40], df[::40]), rtol=2e-6)

@@ -356,3 +356,15 @@ def test_separated_rows_have_no_wald_limits(shared):
     table = res.get_prediction({"trt": ["a", "d"]}, effects="marginal", trials=20).summary_frame(obs=True)
     assert np.isfinite(table.loc[0, "mean_se"]) and table.loc[1, "mean_se"] == np.inf
     assert table.loc[1, "obs_ci_upper"] == 0 and "separated" in table.loc[1, "note"]
+
+
+@pytest.mark.parametrize("family", ["normal", "poisson"])
+@pytest.mark.parametrize("kind", [None, pd.DataFrame, dict])
+def test_predictions_pickle_before_and_after_use(family, kind):
+    rng = np.random.default_rng(2)
+    rows = pd.DataFrame({"x": rng.normal(size=60), "g": np.arange(60) % 6, "y": rng.poisson(4, 60)})
+    new = kind and kind({"x": [0.5, -1.0], "g": [2, 99]})
+    prediction = glmx.fit("y ~ np.exp(x) + (1|g)", rows, family).get_prediction(new)
+    fresh, table = pickle.dumps(prediction), prediction.summary_frame(obs=True)
+    for saved in (fresh, pickle.dumps(prediction)):
+        pd.testing.assert_frame_equal(pickle.loads(saved).summary_frame(obs=True), table)

@@ -14,6 +14,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from glmx.fitted import Fitted
 from glmx.inference.choice import KENWARD_ROGER, build_contract, spelled_choices
 from glmx.inference.contract import Contract
+from glmx.inference.criteria import rounding_notes
 from glmx.specification import Specification
 
 
@@ -79,7 +80,7 @@ class Base(LikelihoodModelResults):
         """What you should know of this fit: dropped rows, boundaries, separation and aliasing."""
         from glmx.inference.predictions.predictors import marginal_notes
 
-        return [*self.fitted.notes, *marginal_notes(self.fitted), *self.model.notes]
+        return [*self.fitted.notes, *marginal_notes(self.fitted), *rounding_notes(self.fitted), *self.model.notes]
 
     @property
     def nobs(self) -> float:

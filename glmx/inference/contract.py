@@ -11,8 +11,11 @@ from scipy import sparse, special
 
 from glmx.arrays import Bools, Floats
 from glmx.frames import ResultFrame
+from glmx.inference.selections import ROWS, Rows
 from glmx.jit import serial_blas
 from glmx.options import check_alpha
+
+ENTRIES_AT_ONCE = 2**20
 
 
 class DegreesOfFreedom(Protocol):
@@ -21,16 +24,16 @@ class DegreesOfFreedom(Protocol):
     @property
     def name(self) -> str: ...
 
-    def each(self, functions: Floats) -> Floats: ...
+    def each(self, functions: Floats, which: Rows = ROWS) -> Floats: ...
 
     def joint(self, functions: Floats) -> tuple[float, float]:
         """For independent rows: the degrees of freedom, and a factor that multiplies the F statistic."""
 
 
-def inflation(rule: DegreesOfFreedom, functions: Floats) -> Floats | None:
+def inflation(rule: DegreesOfFreedom, functions: Floats, which: Rows = ROWS) -> Floats | None:
     """How much too small each function's maximum-likelihood error is, under a rule that allows for that."""
     own = getattr(rule, "inflation", None)
-    return own(functions) if own else None
+    return own(functions, which) if own else None
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,8 @@ class Constant:
     name: str
     value: float
 
-    def each(self, functions: Floats) -> Floats:
-        return np.full(len(functions), self.value, dtype=float)
+    def each(self, functions: Floats, which: Rows = ROWS) -> Floats:
+        return np.full(which.count(functions), self.value, dtype=float)
 
     def joint(self, functions: Floats) -> tuple[float, float]:
         return self.value, 1.0
@@ -71,8 +74,10 @@ class Contract:
         return orthogonal(functions, self.unbounded, 1e-4)
 
     def errors(self, functions: Floats) -> Floats:
-        variances = np.einsum("ij,ij->i", functions @ self.covariance, functions)
-        return np.where(self.finite(functions), np.sqrt(np.maximum(variances, 0)), np.inf)
+        return np.where(self.finite(functions), np.sqrt(np.maximum(self._variances(functions), 0)), np.inf)
+
+    def _variances(self, functions: Floats) -> Floats:
+        return ROWS.products(functions @ self.covariance, functions)
 
     def coefficient_df(self) -> Floats:
         """Under a rule that goes by terms, a coefficient has its term's df, whatever it estimates."""
@@ -94,7 +99,7 @@ class Contract:
         with np.errstate(all="ignore"):
             t = estimate / usable
         factor = 1.0 if inflation is None else inflation
-        margin = usable * factor * special.stdtrit(df, 1 - alpha / 2)
+        margin = usable * factor * t_quantiles(df, 1 - alpha / 2)
         columns = {"estimate": estimate, "se": se} | ({} if inflation is None else {"inflation": inflation})
         columns |= {"df": df, "t": t, "p_value": 2 * special.stdtr(df, -np.abs(t) / factor)}
         return ResultFrame(columns | {"lower": estimate - margin, "upper": estimate + margin})
@@ -128,10 +133,19 @@ class Contract:
         return FTest(rank, den_df, statistic, float(p_value), chi2, float(special.chdtrc(rank, chi2)))
 
 
-def orthogonal(functions: Floats, directions: Floats, tolerance: float) -> Bools:
-    if not directions.size:
-        return np.ones(len(functions), dtype=bool)
-    return (np.abs(functions @ directions) <= tolerance * (np.abs(functions) @ np.abs(directions))).all(axis=1)
+def t_quantiles(df: Floats, p: float) -> Floats:
+    """Each distinct df is solved for once."""
+    distinct, back = np.unique(df, return_inverse=True)
+    return special.stdtrit(distinct, p)[back].reshape(np.shape(df))
+
+
+def orthogonal(functions: Floats | sparse.csr_array, directions: Floats, tolerance: float) -> Bools:
+    passed = np.ones(functions.shape[0], dtype=bool)
+    step = max(ENTRIES_AT_ONCE // max(directions.shape[1], 1), 1)
+    for start in range(0, len(passed), step) if directions.size else ():
+        own = functions[start : start + step]
+        passed[start : start + step] = (np.abs(own @ directions) <= tolerance * (abs(own) @ np.abs(directions))).all(1)
+    return passed
 
 
 def exact_product(left: Floats | sparse.csr_array, right: Floats, tolerance: float = 1e-12) -> Floats:

@@ -20,7 +20,7 @@ def n_subjects(fitted: Fitted) -> float | None:
 
 
 def n_parameters(fitted: Fitted) -> int:
-    """Every estimated parameter, those on a boundary too."""
+    """Every estimated parameter, those on a boundary too. One that is held is not estimated."""
     structured = sum(
         parameter.kind not in ("scale", "shape")
         for piece in fitted.pieces
@@ -28,7 +28,11 @@ def n_parameters(fitted: Fitted) -> int:
     )
     # An R-side structure's variance is the dispersion's intercept, which is among the coefficients.
     counted_twice = fitted.design.residual is not None and "dispersion" in fitted.positions
-    return int((~fitted.aliased).sum()) + structured - counted_twice
+    return int((~fitted.aliased).sum()) + structured - counted_twice - _n_held(fitted)
+
+
+def _n_held(fitted: Fitted) -> int:
+    return int(np.isfinite(fitted.settings.hold).sum())
 
 
 def information_criteria(fitted: Fitted, count: int | None = None) -> dict[str, float]:
@@ -57,6 +61,17 @@ def has_plain_scale(fitted: Fitted) -> bool:
     """Whether the dispersion is a constant that only multiplies the variance."""
     dispersion = fitted.design.parts.get("dispersion")
     return dispersion is not None and dispersion.names == ("Intercept",) and not fitted.family.reports_dispersion
+
+
+def rounding_notes(fitted: Fitted) -> list[str]:
+    """A binomial log-likelihood is a small difference of terms that grow with the trials."""
+    trials = fitted.design.response.trials
+    error = 0.0 if trials is None or fitted.is_pseudo else 1e-14 * _total(fitted, trials)
+    note = (
+        f"With so many trials, rounding may move the log-likelihood, the deviance and AIC by about {error:.1g}. "
+        "Take smaller differences between fits as none."
+    )
+    return [note] if error > 1e-4 else []
 
 
 def pearson_chi2(fitted: Fitted) -> float:
@@ -90,7 +105,8 @@ def fit_statistics(fitted: Fitted) -> dict[str, float]:
 
 def counted(fitted: Fitted, boundary: bool, fixed: bool) -> dict[str, float]:
     """The criteria, with or without parameters on a `boundary`; `fixed` counts coefficients under REML too."""
-    left_out = 0 if boundary else sum(int(piece.solution.variances.at_boundary.sum()) for piece in fitted.pieces)
+    at_boundary = sum(int(piece.solution.variances.at_boundary.sum()) for piece in fitted.pieces)
+    left_out = 0 if boundary else at_boundary - _n_held(fitted)
     restricted = fitted.method in RESTRICTED and bool(fitted.effects or fitted.design.residual)
     return information_criteria(fitted, n_parameters(fitted) - left_out + fixed * restricted * fitted.rank("mean"))
 

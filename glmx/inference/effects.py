@@ -1,5 +1,7 @@
 """The random effects' covariance matrices, and their predictions with errors."""
 
+from functools import lru_cache
+
 import numpy as np
 import pandas as pd
 from scipy import linalg
@@ -32,11 +34,11 @@ def cov_re(fitted: Fitted) -> dict[str, pd.DataFrame]:
 
 def conditional_variances(effect: FittedEffect) -> Floats:
     """(level, column): the variance of each effect, given the data and all parameters."""
-    solution, (n_levels, n_columns) = effect.solution, effect.predictions.shape
+    solution, n_levels, n_columns = effect.solution, len(effect.term.levels), len(effect.term.names)
     variances = np.zeros((n_levels, n_columns))
     for column in range(n_columns):
-        codes = [np.full(n_levels, -1) for _ in solution.effects]
-        rows = [np.zeros((n_levels, own.shape[1])) for own in solution.effects]
+        codes = [np.full(n_levels, -1) for _ in solution.problem.effects]
+        rows = [np.zeros((n_levels, own.covariance.size)) for own in solution.problem.effects]
         codes[effect.index], rows[effect.index][:, column] = np.arange(n_levels), 1.0
         variances[:, column] = solution.effect_errors.conditional_variance(codes, rows)
     return variances
@@ -44,9 +46,12 @@ def conditional_variances(effect: FittedEffect) -> Floats:
 
 def prediction_errors(effect: FittedEffect) -> Floats:
     """(level, column): the root mean squared error of each prediction, allowing for error in the coefficients."""
+    # A linear fit's predictions move with the mean's coefficients alone, whose covariance it has at hand.
+    covariance, variances = effect.solution.mean_covariance, conditional_variances(effect)
     sensitivity = effect.solution.effect_errors.sensitivity[effect.index]
-    variances = np.einsum("lcp,lcp->lc", sensitivity @ effect.solution.covariance, sensitivity)
-    return np.sqrt(np.maximum(variances + conditional_variances(effect), 0))
+    for column, moves in zip(variances.T, sensitivity[..., : len(covariance)].swapaxes(0, 1)):
+        column += np.einsum("lp,lp->l", moves @ covariance, moves)
+    return np.sqrt(np.maximum(variances, 0))
 
 
 def random_effects(fitted: Fitted) -> dict[str, pd.DataFrame]:
@@ -57,5 +62,11 @@ def random_effects(fitted: Fitted) -> dict[str, pd.DataFrame]:
         values = np.hstack(
             [effect.predictions for effect in effects] + [prediction_errors(effect) for effect in effects]
         )
-        tables[key] = pd.DataFrame(values, effects[0].term.levels, names + [f"se({name})" for name in names])
+        tables[key] = pd.DataFrame(values, effects[0].term.levels, _headings(*names).view(), copy=False)
     return tables
+
+
+@lru_cache(maxsize=64)
+def _headings(*names: str) -> pd.Index:
+    """Making an index of text is a quarter of the cost of a small table."""
+    return pd.Index([*names, *(f"se({name})" for name in names)])

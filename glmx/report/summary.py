@@ -102,7 +102,7 @@ def _coefficient_row(name: str, aliased: bool, row: np.ndarray) -> list[str]:
         name,
         number(estimate),
         number(se),
-        f"{df:.5g}",
+        f"{df:.5g}" if df < 1e5 else f"{df:.0f}",
         "" if np.isnan(t) else f"{t:.2f}",
         p_value(p),
         number(lower),

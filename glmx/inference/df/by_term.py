@@ -18,6 +18,7 @@ from glmx.formula.factors import Factor
 from glmx.formula.labels import cross, factorize
 from glmx.inference.contract import DegreesOfFreedom
 from glmx.inference.df.strata import residual_df, touched
+from glmx.inference.selections import ROWS, Rows
 from glmx.inference.terms.hypotheses import Part
 from glmx.inference.terms.ranks import Grouped, span
 
@@ -141,8 +142,8 @@ class TermDf:
                 df[part.positions[:, term.columns]] = self.of_terms[name][term.name]
         return df
 
-    def each(self, functions: Floats) -> Floats:
-        return self._of(functions, jointly=False)
+    def each(self, functions: Floats, which: Rows = ROWS) -> Floats:
+        return np.concatenate([self._of(chunk, jointly=False) for chunk in which.written_out(functions)])
 
     def joint(self, functions: Floats) -> tuple[float, float]:
         return float(self._of(functions, jointly=True).min()), 1.0

@@ -18,6 +18,7 @@ from glmx.arrays import Floats
 from glmx.errors import GlmxError
 from glmx.fitting.linear import LinearFit, rows_by_size
 from glmx.fitting.products import compressed
+from glmx.inference.selections import ROWS, Rows
 
 # The 2009 correction takes traces over each block of correlated rows, at a cost of rows times block size.
 MAX_TRACE_WORK = 200_000_000
@@ -42,9 +43,9 @@ class Satterthwaite:
     def model_based(self) -> Floats:
         return self.fit.covariance
 
-    def each(self, functions: Floats) -> Floats:
+    def each(self, functions: Floats, which: Rows = ROWS) -> Floats:
         """The degrees of freedom of each row's t test."""
-        return self._uncapped(functions).clip(1, self.most)
+        return self._uncapped(functions, which).clip(1, self.most)
 
     def joint(self, functions: Floats) -> tuple[float, float]:
         """For the F test of independent rows: its denominator degrees of freedom, and a factor for the statistic."""
@@ -76,13 +77,13 @@ class Satterthwaite:
         shape = (len(self.directions), *self.fit.covariance.shape)
         return np.reshape([self.loadings.T @ move for move in self._moves()], shape)
 
-    def _uncapped(self, functions: Floats) -> Floats:
+    def _uncapped(self, functions: Floats, which: Rows) -> Floats:
         thin = compressed(functions)
 
         def forms(matrix: Floats) -> Floats:
-            return np.einsum("ij,ij->i", thin @ matrix, functions)
+            return which.products(thin @ matrix, functions)
 
-        spread = sum((forms(slope) ** 2 for slope in self._slopes), np.zeros(len(functions)))
+        spread = sum((forms(slope) ** 2 for slope in self._slopes), np.zeros(which.count(functions)))
         return np.divide(2 * forms(self.model_based) ** 2, spread, out=np.full(len(spread), np.inf), where=spread > 0)
 
 

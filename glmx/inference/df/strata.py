@@ -18,6 +18,7 @@ from glmx.fitting.products import compressed
 from glmx.formula.design import RandomTerm
 from glmx.inference.criteria import RESTRICTED
 from glmx.inference.effects import conditional_variances
+from glmx.inference.selections import ROWS, Rows
 from glmx.inference.terms.hypotheses import Part
 from glmx.inference.terms.ranks import SPANNED, Grouped, Span, span
 
@@ -33,16 +34,15 @@ class Leaning:
     variances: Floats
     shares: Floats
 
-    def share_of(self, functions: list[Floats], jointly: bool) -> Floats:
+    def share_of(self, functions: list[Floats], which: Rows, jointly: bool) -> Floats:
         """The share of each function's information, or their average share, which does not depend on their basis."""
         along = np.hstack([own @ self.directions for own in functions])
         added, between = (np.tile(own, len(functions)) for own in (self.variances - 1, self.variances * self.shares))
-        variances = sum(np.einsum("ij,ij->i", own, own) for own in functions) + along**2 @ added
-        sizes = np.sqrt(np.where(variances > 0, variances, np.inf))[:, None]
-        along = along / sizes
+        variances = sum(which.products(own, own) for own in functions) + which.products(along * added, along)
+        variances = np.where(variances > 0, variances, np.inf)
         if not jointly:
-            return along**2 @ between
-        whole = np.hstack(functions) / sizes
+            return which.products(along * between, along) / variances
+        along, whole = (own / np.sqrt(variances)[:, None] for own in (along, np.hstack(functions)))
         solved, _, rank, _ = np.linalg.lstsq(whole @ whole.T + along * added @ along.T, along * between, rcond=None)
         return np.full(len(along), np.sum(solved * along) / max(rank, 1))
 
@@ -147,16 +147,17 @@ class Strata:
             return Stratum(0 if has_scale else np.inf, 1.0)
         return Stratum(df - self.extra, df / size if has_scale else 1.0)
 
-    def of(self, functions: Floats, jointly: bool) -> tuple[Floats, Floats]:
+    def of(self, functions: Floats, which: Rows, jointly: bool) -> tuple[Floats, Floats]:
         """The df and the shrinkage of each function of the model's coefficients, or of them `jointly`."""
-        df, shrinkage = np.full(len(functions), float(self.within.df)), np.full(len(functions), self.within.shrinkage)
+        df, shrinkage = (np.full(which.count(functions), float(own)) for own in (self.within.df, self.within.shrinkage))
         each = [compressed(functions.take(at, axis=1)) @ self.to_orthonormal for at in self.part.positions]
-        squares = sum(np.einsum("ij,ij->i", own, own) for own in each)
+        squares = sum(which.products(own, own) for own in each)
         for stratum in sorted(self.between, key=lambda stratum: -stratum.df):
-            inside = sum(((own @ stratum.directions) ** 2).sum(axis=1) for own in each) > 1e-12 * squares
+            along = np.hstack([own @ stratum.directions for own in each])
+            inside = which.products(along, along) > 1e-12 * squares
             inside = inside | (jointly and np.any(inside))
             if stratum.leaning is not None:
-                df, shrinkage = _blend(df, shrinkage, stratum, stratum.leaning.share_of(each, jointly))
+                df, shrinkage = _blend(df, shrinkage, stratum, stratum.leaning.share_of(each, which, jointly))
             df[inside], shrinkage[inside] = stratum.df, stratum.shrinkage
         return df, shrinkage
 
@@ -192,10 +193,10 @@ def residual_df(fitted: Fitted, part: str) -> float:
     return Part(fitted, part).nobs - fitted.rank(part if part in ("zero", "one") else "mean")
 
 
-def touched(fitted: Fitted, functions: Floats) -> dict[str, Ints]:
+def touched(fitted: Fitted, functions: Floats, which: Rows = ROWS) -> dict[str, Ints]:
     """For each part, the functions that involve it. One that is all zeros counts as the mean's."""
-    masks = {part: functions[:, own].any(axis=1) for part, own in fitted.positions.items()}
-    masks["mean"] = masks["mean"] | ~functions.any(axis=1)
+    masks = {part: which.nonzero(functions[:, own]) for part, own in fitted.positions.items()}
+    masks["mean"] = masks["mean"] | ~np.any(list(masks.values()), axis=0)
     return {part: np.flatnonzero(mask) for part, mask in masks.items() if mask.any()}
 
 
@@ -205,9 +206,9 @@ class ResidualDf:
     def __init__(self, fitted: Fitted) -> None:
         self.fitted = fitted
 
-    def each(self, functions: Floats) -> Floats:
-        df = np.full(len(functions), np.inf)
-        for part, rows in touched(self.fitted, functions).items():
+    def each(self, functions: Floats, which: Rows = ROWS) -> Floats:
+        df = np.full(which.count(functions), np.inf)
+        for part, rows in touched(self.fitted, functions, which).items():
             df[rows] = np.minimum(df[rows], residual_df(self.fitted, part))
         return df
 
@@ -230,18 +231,18 @@ class DesignDf:
             if part.design.random or (part.name == "mean" and part.piece.design.residual is not None)
         }
 
-    def _of(self, functions: Floats, jointly: bool = False) -> tuple[Floats, Floats]:
-        df, shrinkage = np.full(len(functions), np.inf), np.ones(len(functions))
-        for part, rows in touched(self.fitted, functions).items():
-            own_df, own_shrinkage = self._in_part(part, functions if len(rows) == len(df) else functions[rows], jointly)
+    def _of(self, functions: Floats, which: Rows, jointly: bool = False) -> tuple[Floats, Floats]:
+        df, shrinkage = np.full(which.count(functions), np.inf), np.ones(which.count(functions))
+        for part, rows in touched(self.fitted, functions, which).items():
+            own_df, own_shrinkage = (own[rows] for own in self._in_part(part, functions, which, jointly))
             fewer = own_df < df[rows]
             df[rows[fewer]], shrinkage[rows[fewer]] = own_df[fewer], own_shrinkage[fewer]
         return (df, shrinkage) if self.most is None else (np.minimum(df, self.most), np.ones(len(df)))
 
-    def _in_part(self, part: str, functions: Floats, jointly: bool) -> tuple[Floats, Floats]:
-        ones = np.ones(len(functions))
+    def _in_part(self, part: str, functions: Floats, which: Rows, jointly: bool) -> tuple[Floats, Floats]:
+        ones = np.ones(which.count(functions))
         if part in self._strata:
-            df, shrinkage = self._strata[part].of(functions, jointly)
+            df, shrinkage = self._strata[part].of(functions, which, jointly)
             return df, ones if self._strata[part].solution.method in RESTRICTED else shrinkage
         left = residual_df(self.fitted, part)
         has_scale = "dispersion" in self.fitted.piece_of(part).piece.family.parts or self.fitted.settings.extra_scale
@@ -249,16 +250,16 @@ class DesignDf:
         factor = left / (left + self.fitted.rank(part)) if is_low else 1.0
         return ones * (left if left > 0 or has_scale else np.inf), ones * factor
 
-    def each(self, functions: Floats) -> Floats:
-        return self._of(functions)[0]
+    def each(self, functions: Floats, which: Rows = ROWS) -> Floats:
+        return self._of(functions, which)[0]
 
     @property
     def inflates(self) -> bool:
         return self.name == "design" and self.most is None and self.fitted.method not in RESTRICTED
 
-    def inflation(self, functions: Floats) -> Floats | None:
-        return self._of(functions)[1] ** -0.5 if self.inflates else None
+    def inflation(self, functions: Floats, which: Rows = ROWS) -> Floats | None:
+        return self._of(functions, which)[1] ** -0.5 if self.inflates else None
 
     def joint(self, functions: Floats) -> tuple[float, float]:
-        df, shrinkage = self._of(functions, jointly=True)
+        df, shrinkage = self._of(functions, ROWS, jointly=True)
         return float(df.min()), float(shrinkage[df == df.min()].min())

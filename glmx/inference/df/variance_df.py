@@ -15,6 +15,7 @@ from glmx.fitting.products import compressed
 from glmx.inference.df.small_sample import KenwardRoger, Satterthwaite
 from glmx.inference.df.strata import ResidualDf
 from glmx.inference.likelihood.refit import own_likelihood
+from glmx.inference.selections import ROWS, Rows
 
 
 class LikelihoodSatterthwaite(Satterthwaite):
@@ -80,13 +81,13 @@ class VarianceDf:
         changes = (t @ (rule.covariance - rule.fit.covariance) @ t.T for rule, t in self.rules)
         return self.fitted.covariance + sum(changes)
 
-    def each(self, functions: Floats) -> Floats:
+    def each(self, functions: Floats, which: Rows = ROWS) -> Floats:
         """A function of several pieces gets the least of their df."""
-        df, thin = self.residual.each(functions), compressed(functions)
+        df, thin = self.residual.each(functions, which), compressed(functions)
         for rule, transform in self.rules:
             own = thin @ transform
-            used = own.any(axis=1)
-            df[used] = np.minimum(df[used], rule.each(own[used]))
+            if (used := which.nonzero(own)).any():
+                df[used] = np.minimum(df, rule.each(own, which))[used]
         return df
 
     def joint(self, functions: Floats) -> tuple[float, float]:

@@ -29,6 +29,7 @@ from glmx.options import check_choice
 from glmx.symbolic.expression import derivative, evaluate, symbol
 
 KINDS = ("raw", "pearson", "studentized", "deviance", "quantile")
+ROWS_AT_ONCE = 2**14
 SCALES = ("response", "link")
 
 
@@ -48,9 +49,12 @@ class Residuals:
             fitted, self.points, "mean", "zero" if (effects, scale) == ("marginal", "link") else effects
         )
         self.effects = self.mean.effects if fitted.effects else "conditional"
-        self.at = predictors_at(fitted, self.points, self.effects == "conditional")
         # A lognormal response is linear in its log, exactly.
         self._of_logs = scale == "link" and self.family.name == "lognormal"
+
+    @cached_property
+    def at(self) -> At:
+        return predictors_at(self.fitted, self.points, self.effects == "conditional")
 
     def of_kind(self, kind: str, seed: Any = 0) -> Floats:
         check_choice("kind", kind, KINDS)
@@ -129,8 +133,7 @@ class Residuals:
         if self.effects == "marginal":
             below, mass = Predictive(self.fitted, self.points, "marginal").probabilities(y / copies)
         else:
-            at = predictors_at(self.fitted, points, self.effects == "conditional")
-            below, mass = family.cdf(y, at), family.point_mass(y, at)
+            below, mass = _probabilities(family, y, predictors_at(self.fitted, points, self.effects == "conditional"))
         share = below - generator(seed).random(len(y)) * np.minimum(mass, below)
         return special.ndtri(share.clip(2.0**-53, 1 - 2.0**-53))
 
@@ -159,6 +162,15 @@ class Residuals:
     @property
     def total_deviance(self) -> float:
         return float(self.unscaled("deviance").to_numpy() ** 2 @ frequencies(self.fitted.design))
+
+
+def _probabilities(family: Family, y: Floats, at: At) -> Floats:
+    """P(Y <= y) and P(Y = y), in runs of rows that stay in the processor's cache."""
+    found = np.empty((2, len(y)))
+    for rows in (slice(start, start + ROWS_AT_ONCE) for start in range(0, len(y), ROWS_AT_ONCE)):
+        own = {name: values[rows] if np.ndim(values) else values for name, values in at.items()}
+        found[0, rows], found[1, rows] = family.cdf(y[rows], own), family.point_mass(y[rows], own)
+    return found
 
 
 def _saturated(family: Family, y: Floats, at: At) -> Floats:

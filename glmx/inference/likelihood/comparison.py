@@ -15,6 +15,7 @@ from glmx.frames import ResultFrame
 from glmx.inference.criteria import n_parameters, n_subjects, penalised
 from glmx.inference.likelihood.covtest import distribution, mixture_p_value
 from glmx.inference.terms.hypotheses import Part
+from glmx.inference.variances import labelled_estimates
 
 PAIR = ("the larger fit", "the smaller fit")
 # Families that another contains, and whether they lie on the edge of its dispersion's range.
@@ -184,12 +185,19 @@ def _not_nested(larger: Fitted, smaller: Fitted) -> str:
     for part in smaller.positions:
         if part not in larger.positions or not _spans(larger, smaller, part, rows):
             return f"the larger model lacks some of the smaller one's fixed effects in the {part} part"
+    if larger.settings.hold and not _holds_the_same(larger, smaller):
+        return "the larger model holds a parameter that the smaller one does not hold at that value"
     if smaller.design.residual is not None and larger.design.residual is None:
         return "only the smaller model has a residual structure"
     held = {(effect.part, frozenset(effect.term.grouping)) for effect in larger.effects}
     held |= {("mean", frozenset(term.grouping)) for term in [larger.design.residual] if term is not None}
     lacking = [effect.key for effect in smaller.effects if (effect.part, frozenset(effect.term.grouping)) not in held]
     return f"the larger model has no random effects of {lacking[0]}" if lacking else ""
+
+
+def _holds_the_same(larger: Fitted, smaller: Fitted) -> bool:
+    ours, theirs = (dict(zip(labelled_estimates(own), own.settings.hold)) for own in (larger, smaller))
+    return all(np.isnan(value) or theirs.get(label) == value for label, value in ours.items())
 
 
 def _n_on_bound(larger: Fitted, smaller: Fitted) -> int:
@@ -201,4 +209,9 @@ def _n_on_bound(larger: Fitted, smaller: Fitted) -> int:
         count += min(
             variances, len(effect.term.groups) * sum((effect.key, name) not in kept for name in effect.term.names)
         )
-    return count
+    return count + _n_held_at_zero(smaller) - _n_held_at_zero(larger)
+
+
+def _n_held_at_zero(fitted: Fitted) -> int:
+    parameters = fitted.pieces[0].solution.variances.parameters
+    return sum(value == 0 and label.kind == "variance" for value, label in zip(fitted.settings.hold, parameters))

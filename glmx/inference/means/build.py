@@ -72,7 +72,7 @@ def lsmeans(
         says_what,
         np.resize(grid.counts(), len(labels)),
         alpha,
-        _notes(fitted, averager, replace(target, link=link), effects, average),
+        _notes(fitted, averager, replace(target, link=link), effects, average) + _end_notes(fitted, grid, derived),
         partial(_source_df, fitted, contract, parts[0], source),
     )
 
@@ -138,3 +138,18 @@ def _notes(fitted: Fitted, averager: Averager, target: Target, effects: str, ave
         notes.append("Separation puts a predictor at its limit for some levels, where it adds nothing to the errors.")
         notes += ["A mean over such levels and others needs average='response'."] * (average == "link" and bool(free))
     return tuple(notes)
+
+
+def _end_notes(fitted: Fitted, grid: Grid, derived: Derived) -> tuple[str, ...]:
+    """On a level that has only point masses, where the model does not let them take all its probability."""
+    rows, lost = fitted.piece_of("mean").piece.rows, derived.null_space.any(axis=1)
+    if rows is None or not lost.any() or not {"mean"} < grid.variables.encoders.keys():
+        return ()
+    between = np.isin(np.arange(fitted.design.n_rows), np.arange(fitted.design.n_rows)[rows])
+    if not (lost & (grid.counts() > 0) & (grid.counts(between) == 0)).any():
+        return ()
+    ends = " and ".join(f"{end}=" for end in ("zero", "one") if end in fitted.positions)
+    return (
+        f"A level with only point masses says nothing of mu. If they are all at one end, put {':'.join(grid.shown)} in "
+        f"{ends}, and its mean is that end.",
+    )

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import optimize
+from scipy import optimize, sparse
 
 from glmx.arrays import Floats, Ints
 from glmx.fitted import Fitted
 from glmx.fitting.products import compressed
 from glmx.inference.contract import Contract, DegreesOfFreedom, exact_product, inflation
 from glmx.inference.df.by_term import TermDf
+from glmx.inference.selections import ROWS, Pairs, Rows
 
 NON_ESTIMABLE, INFINITE = "non-estimable", "infinite"
 NO_DF = "no error df"
@@ -27,24 +28,24 @@ class Through:
     rows: Floats
     fixed: float | None = None
 
-    def _on_model(self, functions: Floats) -> Floats:
-        return exact_product(compressed(functions), self.rows)
+    def _on_model(self, functions: Floats) -> tuple[Floats, Rows]:
+        if pairs := Pairs.among(functions):
+            # What the rows share drops out of every difference, and would only add rounding.
+            return exact_product(compressed(np.eye(len(self.rows)) - np.eye(1, len(self.rows))), self.rows), pairs
+        return exact_product(functions if sparse.issparse(functions) else compressed(functions), self.rows), ROWS
 
-    def each(self, functions: Floats) -> Floats:
+    def each(self, functions: Floats, which: Rows = ROWS) -> Floats:
         if self.fixed is not None:
-            return np.full(len(functions), float(self.fixed))
-        functions = self._on_model(functions)
-        df, used = np.full(len(functions), np.nan), functions.any(axis=1)
-        if used.any():
-            df[used] = self.rule.each(functions if used.all() else functions[used])
-        return df
+            return np.full(functions.shape[0], float(self.fixed))
+        rows, which = self._on_model(which.of(functions))
+        return np.where(which.nonzero(rows), self.rule.each(rows, which), np.nan) if len(rows) else np.zeros(0)
 
-    def inflation(self, functions: Floats) -> Floats | None:
+    def inflation(self, functions: Floats, which: Rows = ROWS) -> Floats | None:
         inflates = getattr(self.rule, "inflates", False) and not self.fixed
-        return inflation(self.rule, self._on_model(functions)) if inflates else None
+        return inflation(self.rule, *self._on_model(which.of(functions))) if inflates else None
 
     def joint(self, functions: Floats) -> tuple[float, float]:
-        return (self.fixed, 1.0) if self.fixed else self.rule.joint(self._on_model(functions))
+        return (self.fixed, 1.0) if self.fixed else self.rule.joint(self._on_model(functions)[0])
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,15 @@ class Derived(Contract):
             df=replace(self.df, rows=self.df.rows[rows]),
         )
 
-    def errors(self, functions: Floats) -> Floats:
+    def _variances(self, functions: Floats) -> Floats:
         """A comparison reads few of the means, so the product is sparse."""
-        variances = np.einsum("ij,ij->i", compressed(functions) @ self.covariance, functions)
-        return np.where(self.finite(functions), np.sqrt(np.maximum(variances, 0)), np.inf)
+        if pairs := Pairs.among(functions):
+            return pairs.forms(self.covariance)
+        thin = sparse.csr_array(functions)
+        return thin.multiply(thin @ self.covariance).sum(axis=1)
 
     def estimate(self, functions: Floats, shift: Floats | float = 0.0, alpha: float = 0.05) -> pd.DataFrame:
-        """With a `note` on each row that has no ordinary estimate."""
+        """With a `note` on each row that has no ordinary estimate. `functions` may be sparse."""
         table = super().estimate(functions, shift, alpha)
         estimable = self.estimable(functions)
         infinite = estimable & ~self.finite(functions)
@@ -84,7 +87,8 @@ class Derived(Contract):
             moves, back = np.unique(functions[lost] @ self.running, axis=0, return_inverse=True)
             table.loc[lost, "estimate"] = np.array([self._limit(move) for move in moves])[back.ravel()]
         usual = "" if self.converged else "not converged"
-        table["note"] = np.select([~estimable, infinite, table["df"] <= 0], [NON_ESTIMABLE, INFINITE, NO_DF], usual)
+        kinds = np.select([~estimable, infinite, table["df"].to_numpy() <= 0], [1, 2, 3])
+        table["note"] = pd.Index([usual, NON_ESTIMABLE, INFINITE, NO_DF]).take(kinds)
         return table
 
     def _limit(self, move: Floats) -> float:

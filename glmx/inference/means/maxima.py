@@ -11,11 +11,13 @@ import numpy as np
 from scipy import interpolate, optimize, special
 
 from glmx.arrays import Floats
+from glmx.inference.predictions.integrals import on_many_rows
 
 _FAR = 38.0  # The normal tail underflows here.
 _FINE = np.concatenate([np.arange(0, 8, 0.04), np.linspace(8, _FAR, 76)])
 _COARSE = np.concatenate([np.arange(0, 5, 0.25), [5, 5.5, 6, 7, 8, 10, 13, 17, 22, 29, _FAR]])
 _NORMAL_DF = 1e8
+CHUNK = 2048
 
 
 def _knots(positive: Floats, sides: int) -> Floats:
@@ -42,11 +44,18 @@ class Maximum:
     def sf(self, t: Floats, df: Floats) -> Floats:
         tail = self._normal_tail(t)
         rows = np.flatnonzero(df < _NORMAL_DF)
-        for start in range(0, len(rows), 2048):
-            chunk = rows[start : start + 2048]
-            tail[chunk] = self._studentized(t[chunk, None], df[chunk, None])
+        if len(rows) > CHUNK:
+            # The log of the tail is smooth, so very many values are read from a spline.
+            tail[rows] = np.exp(on_many_rows(lambda at: self._log_studentized(**at), {"t": t[rows], "df": df[rows]}))
+        elif len(rows):
+            tail[rows] = self._studentized(t[rows, None], df[rows, None])
         single = self.sides * special.stdtr(df, -t)
         return np.clip(tail, single, np.minimum(self.count * single, 1))
+
+    def _log_studentized(self, t: Floats, df: Floats) -> Floats:
+        columns = np.column_stack(np.broadcast_arrays(t, df))
+        chunks = np.array_split(columns, 1 + len(columns) // CHUNK)
+        return np.log(np.concatenate([self._studentized(own[:, :1], own[:, 1:]) for own in chunks]) + 1e-300)
 
     def _studentized(self, t: Floats, df: Floats) -> Floats:
         """The trapezoid rule over u, the log of the estimated error's ratio to the true one."""

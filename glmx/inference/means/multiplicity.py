@@ -11,6 +11,7 @@ from scipy import sparse, special
 
 from glmx.arrays import Floats
 from glmx.errors import GlmxError
+from glmx.inference.contract import t_quantiles
 from glmx.inference.means import maxima
 from glmx.inference.means.derived import Derived
 from glmx.jit import serial_blas
@@ -55,8 +56,7 @@ class Adjustment:
     @serial_blas
     def table(self, contract: Derived, functions: sparse.csr_array) -> pd.DataFrame:
         """One family of tests. `p_value`, `lower` and `upper` are adjusted; rows with no test are not in the family."""
-        chunks = (functions[start : start + 4096] for start in range(0, max(functions.shape[0], 1), 4096))
-        table = pd.concat([contract.estimate(chunk.toarray()) for chunk in chunks])
+        table = contract.estimate(functions)
         columns = {name: table[name].to_numpy() for name in ("estimate", "se", "inflation", "df", "t") if name in table}
         estimate, df, t = columns["estimate"], columns["df"], columns["t"] / columns.get("inflation", 1.0)
         error = columns["se"] * columns.get("inflation", 1.0)
@@ -72,7 +72,7 @@ class Adjustment:
             return {f"p{suffix or '_value'}": p, f"lower{suffix}": lower, f"upper{suffix}": upper}
 
         single = self._single(statistic, df[tested], self.alpha)
-        note = {"note": table["note"].to_numpy()}
+        note = {"note": table["note"].array}
         if self.rule == "none":
             return pd.DataFrame(columns | results(*single) | note)
         common = df[tested] if self.df is None else np.full(len(statistic), float(self.df))
@@ -81,8 +81,7 @@ class Adjustment:
         return pd.DataFrame(columns | results(*adjusted) | results(*single, "_unadjusted") | note)
 
     def _single(self, t: Floats, df: Floats, level: float) -> tuple[Floats, Floats]:
-        distinct, back = np.unique(df, return_inverse=True)
-        return self.sides * special.stdtr(df, -t), -special.stdtrit(distinct, level / self.sides)[back]
+        return self.sides * special.stdtr(df, -t), -t_quantiles(df, level / self.sides)
 
     def _adjusted(
         self, t: Floats, df: Floats, functions: sparse.csr_array, covariance: Floats

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,10 +49,10 @@ def quantity_means(
         cells = grid.cells(grid.axes)
         _refuse_too_many(len(cells), fitted)
         weights, averager = shares(cells, np.arange(len(cells)), len(grid.rows)), averager.on_cells(cells)
-    matrices, missing = _estimable_rows(fitted, contract, averager)
+    points, missing = _estimable_rows(fitted, contract, averager, target.which)
+    matrices = points.matrices
     if average == "link" and len(matrices) > 1:
         missing |= _swamped(fitted, contract, grid, matrices)
-    points = Points(matrices, {part: averager.offset(part) for part in matrices})
     missing = abs(weights) @ missing != 0
     # Degrees of freedom follow the design's rows: a gradient would tie every difference to the coarsest stratum.
     design_rows = sum(
@@ -96,7 +98,7 @@ def _still_moving(contract: Contract, rows: Floats) -> Floats:
     return moves * (np.abs(moves) > 1e-4 * np.abs(contract.unbounded).max(axis=0, initial=0))
 
 
-def _swamped(fitted: Fitted, contract: Contract, grid: Grid, matrices: dict[str, Floats]) -> Bools:
+def _swamped(fitted: Fitted, contract: Contract, grid: Grid, matrices: Mapping[str, Floats]) -> Bools:
     """The means that average a predictor at infinity with finite ones, and so would take p0 to be 0 where it is not."""
     swamped = np.zeros(len(grid.rows), dtype=bool)
     for part, matrix in matrices.items() if contract.unbounded.size else ():
@@ -110,16 +112,23 @@ def _averaged(weights: sparse.csr_array, values: Floats, labels: tuple[object, .
     return np.vstack([weights @ block for block in ([values] if labels is None else values.swapaxes(0, 1))])
 
 
-def _estimable_rows(fitted: Fitted, contract: Contract, averager: Averager) -> tuple[dict[str, Floats], Bools]:
-    """Each part's rows. A row of the data stands in where any is not estimable, so that the family can evaluate it."""
-    matrices, missing = {}, np.zeros(len(averager.grid.rows), dtype=bool)
+def _estimable_rows(fitted: Fitted, contract: Contract, averager: Averager, which: str) -> tuple[Points, Bools]:
+    """Each part's rows, and those that give no mean. A row of the data stands in for what is not estimable."""
+    matrices, estimable, finite = {}, dict[str, Any](), dict[str, Any]()
     for part in averager.grid.variables.encoders:
         matrices[part], gaps = averager.matrix(part)
-        estimable = contract.estimable(on_coefficients(fitted, part, matrices[part])).reshape(-1, len(missing))
-        missing |= gaps.any(axis=1) | ~estimable.all(axis=0)
+        functions = on_coefficients(fitted, part, matrices[part])
+        estimable[part] = contract.estimable(functions).reshape(-1, len(gaps)).all(axis=0) & ~gaps.any(axis=1)
+        finite[part] = contract.finite(functions).reshape(-1, len(gaps)).all(axis=0)
+        matrices[part][~estimable[part]] = fitted.design.parts[part].matrix[0]
+    points = Points(matrices, {part: averager.offset(part) for part in matrices})
+    missing = ~np.all(list(estimable.values()), axis=0)
+    if missing.any() and contract.unbounded.size and not fitted.categories:
+        missing &= ~Quantity(fitted, points, which).settled(estimable, finite)
     for part, matrix in matrices.items():
+        # The family may refuse a mixture of rows, as when p0 + p1 passes 1.
         matrix[missing] = fitted.design.parts[part].matrix[0]
-    return matrices, missing
+    return points, missing
 
 
 def _random_columns(fitted: Fitted, averager: Averager) -> tuple[pd.DataFrame, pd.DataFrame]:

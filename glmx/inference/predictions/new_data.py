@@ -64,6 +64,9 @@ class NewData:
             self.table = Table(new)
             self.index = self.table.index
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NewData, (self.fitted, self.new, self.inputs)
+
     def points(self, parts: set[str], effects: str) -> Points:
         fitted = self.fitted
         if self.new is None:

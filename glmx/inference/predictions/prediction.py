@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from glmx.arrays import Bools, Floats
 from glmx.errors import GlmxError, suggestion
 from glmx.fitted import Fitted
 from glmx.frames import ResultFrame
-from glmx.inference.contract import Contract
+from glmx.inference.contract import Contract, t_quantiles
 from glmx.inference.predictions.limits import through_link, within_range
 from glmx.inference.predictions.new_data import Inputs, NewData
 from glmx.inference.predictions.parameters import parameter_covariance
@@ -80,17 +79,12 @@ class Prediction:
         """NaN on the rows that the data cannot estimate, and 0 elsewhere."""
         known = self._passes("estimable")
         if not known.all() and self._contract.unbounded.size and not self._fitted.categories:
-            known |= self._settled_by_a_limit()
+            estimable, finite = (
+                {own.part: self._passes(check, [own]) for own in self._quantity.predictors}
+                for check in ("estimable", "finite")
+            )
+            known |= self._quantity.settled(estimable, finite)
         return np.where(known, 0.0, np.nan)
-
-    def _settled_by_a_limit(self) -> Bools:
-        """Rows where one part's limit leaves the inestimable parts no say, as p0 = 1 leaves mu none."""
-        at_limit, needed = np.zeros((2, len(self.index)), dtype=bool)
-        for predictor in self._quantity.predictors:
-            estimable = self._passes("estimable", [predictor])
-            at_limit |= estimable & ~self._passes("finite", [predictor])
-            needed |= ~estimable & ~(np.abs(self._quantity.slopes[predictor.name][0]) < 1e-6)
-        return at_limit & ~needed
 
     @cached_property
     def _covariance(self) -> Floats:
@@ -193,9 +187,8 @@ class Prediction:
         check_alpha(alpha)
         linear, family = self._on_link_scale, self._fitted.family
         errors = self._se if linear is None else self._errors(linear)
-        distinct, repeats = np.unique(self._df, return_inverse=True)
-        margin = special.stdtrit(distinct, 1 - alpha / 2)[repeats].reshape(errors.shape)
-        margin = margin * self._own_degrees[1] * np.where(np.isfinite(errors), errors, np.nan)
+        errors = self._own_degrees[1] * np.where(np.isfinite(errors), errors, np.nan)
+        margin = t_quantiles(self._df, 1 - alpha / 2) * errors
         if linear is None:
             return within_range(family, self.which, self._quantity.value, margin)
         ends = through_link(family.inverse, linear.value, linear.value - margin, linear.value + margin)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from glmx.arrays import Floats, Ints
+from glmx.arrays import Bools, Floats, Ints
 from glmx.errors import GlmxError, suggestion
 from glmx.families.base import At, Family
 from glmx.fitted import Fitted
@@ -31,6 +31,8 @@ from glmx.symbolic.expression import Expr, Value, depends_on, derivative, evalua
 
 EFFECTS = ("conditional", "zero", "marginal")
 ENTRIES_AT_ONCE = 2**19
+# A slope that separation has all but taken to 0.
+NO_SAY = 1e-6
 
 
 def formulas(family: Family, at: At) -> dict[str, Any]:
@@ -91,6 +93,10 @@ class Quantity:
             # p (1 - p) is its own tangent at the centre, and the densities' sum integrates to 1.
             self._means, centres = self._formulas, [symbol(f"centre {j}") for j in range(len(self._means))]
             self._formulas = [(1 - 2 * c) * p + c * c * sum(self._means) for c, p in zip(centres, self._means)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Expressions do not pickle, and are quick to make again."""
+        return Quantity, (self.fitted, self.points, self.which, self.effects)
 
     def _symbol(self, predictor: Predictor) -> Expr:
         own = sources(self.fitted, predictor) if self._averaged else []
@@ -173,6 +179,14 @@ class Quantity:
                 change = self._expect(self._formulas, up) - self._expect(self._formulas, down)
                 slopes[f"df of {source.name}"] = change / (2 * step)
         return slopes
+
+    def settled(self, estimable: dict[str, Bools], finite: dict[str, Bools]) -> Bools:
+        """Rows where one part's limit leaves the inestimable parts no say, as p0 = 1 leaves mu none."""
+        at_limit, needed = np.zeros((2, len(self.points)), dtype=bool)
+        for predictor in self.predictors:
+            at_limit |= estimable[predictor.part] & ~finite[predictor.part]
+            needed |= ~estimable[predictor.part] & ~(np.abs(self.slopes[predictor.name][0]) < NO_SAY)
+        return at_limit & ~needed
 
     def fixed_gradient(self, rows: slice = slice(None)) -> Floats:
         """In the coefficients with the effects held still: the linear function to ask for degrees of freedom."""
