@@ -5,6 +5,7 @@ and spreads through arithmetic; a result that is not finite is missing. Translat
 """
 
 import functools
+import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -38,15 +39,16 @@ OPERATORS: dict[str, Function] = {}
 UNGUARDED: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
-def _declare(signature: str, aliases: str = "", table: dict[str, Function] = FUNCTIONS) -> Callable[[Any], Any]:
-    """`signature` is such as "tn[n]>t" or "n*>n"."""
+def _declare(signature: str, names: str = "", table: dict[str, Function] = FUNCTIONS) -> Callable[[Any], Any]:
+    """`signature` is such as "tn[n]>t" or "n*>n". The first of `names` is the one in this module."""
     takes, gives = signature.split(">")
     kinds = re.sub(r"[\[\]*]", "", takes)
 
     def register(call: Any) -> Any:
         least = len(takes.split("[")[0].rstrip("*"))
-        function = Function(call, call.__name__, kinds, gives, least, 10**9 if "*" in takes else len(kinds))
-        table.update(dict.fromkeys([call.__name__.rstrip("_"), *aliases.split()], function))
+        name, *aliases = names.split() or [call.__name__]
+        function = Function(call, name, kinds, gives, least, 10**9 if "*" in takes else len(kinds))
+        table.update(dict.fromkeys([name.rstrip("_"), *aliases], function))
         return call
 
     return register
@@ -59,15 +61,14 @@ def _finite(x: Any) -> Any:
     return x + (x - x)
 
 
-def _numeric(name: str, compute: Callable[..., Any], signature: str = "n>n", aliases: str = "") -> Any:
+def _numeric(name: str, compute: Callable[..., Any], signature: str = "n>n") -> Any:
     def unguarded(*arguments: Any) -> Any:
         result = compute(*arguments)
         return _finite(result if getattr(result, "ndim", 0) else float(result))
 
-    unguarded.__name__ = name
     call = np.errstate(all="ignore")(unguarded)
     UNGUARDED[call] = unguarded
-    return _declare(signature, aliases, OPERATORS if name in ("divide", "power") else FUNCTIONS)(call)
+    return _declare(signature, name, OPERATORS if name in ("divide", "power") else FUNCTIONS)(call)
 
 
 def _each(compute: Callable[..., Any]) -> Any:
@@ -177,34 +178,12 @@ def indicator(x: Any) -> Any:
     return 1.0 * x
 
 
-@_operator("bb>b")
-def both(a: Any, b: Any) -> Any:
-    return a & b
-
-
-@_operator("bb>b")
-def either(a: Any, b: Any) -> Any:
-    return a | b
-
-
-@_operator("nn>n")
-def add(a: Any, b: Any) -> Any:
-    return a + b
-
-
-@_operator("nn>n")
-def subtract(a: Any, b: Any) -> Any:
-    return a - b
-
-
-@_operator("nn>n")
-def multiply(a: Any, b: Any) -> Any:
-    return a * b
-
-
-@_operator("n>n")
-def minus(x: Any) -> Any:
-    return -x
+both = _operator("bb>b", "both")(operator.and_)
+either = _operator("bb>b", "either")(operator.or_)
+add = _operator("nn>n", "add")(operator.add)
+subtract = _operator("nn>n", "subtract")(operator.sub)
+multiply = _operator("nn>n", "multiply")(operator.mul)
+minus = _operator("n>n", "minus")(operator.neg)
 
 
 @_declare("bnn>n")
@@ -297,9 +276,8 @@ max_ = _numeric("max_", lambda *x: functools.reduce(np.fmax, x), "n*>n")
 coalesce = _numeric("coalesce", lambda *x: functools.reduce(lambda a, b: _choose(a == a, a, b), x), "n*>n")
 
 
-def _on_text(name: str, compute: Callable[..., Any], signature: str, aliases: str = "", operator: bool = False) -> Any:
-    compute.__name__ = name
-    return _declare(signature, aliases, OPERATORS if operator else FUNCTIONS)(_each(compute))
+def _on_text(names: str, compute: Callable[..., Any], signature: str, table: dict[str, Function] = FUNCTIONS) -> Any:
+    return _declare(signature, names, table)(_each(compute))
 
 
 def _substr(text: str, start: float, length: float = MAX_TEXT) -> str:
@@ -334,18 +312,18 @@ def _date_part(start: int, end: int) -> Callable[[float], float]:
     return lambda days: float(Format("yymmdd").label(days)[start:end]) if abs(days) < 300_000 else np.nan
 
 
-number = _on_text("number", lambda text: _read(text, Format("")), "t>n", operator=True)
-text = _on_text("text", lambda x: best(x).rjust(12), "n>t", operator=True)
-padded = _on_text("padded", lambda text, width: text.ljust(int(width)), "tn>t", operator=True)
-stored = _on_text("stored", lambda text, width=MAX_TEXT: text[: int(width)].rstrip(" "), "t[n]>t", operator=True)
-join = _on_text("join", lambda a, b: (a + b)[:MAX_TEXT], "tt>t", operator=True)
-like = _on_text("like", _like, "tt>b", operator=True)
-contains = _on_text("contains", lambda text, part: part in text, "tt>b", operator=True)
+number = _on_text("number", lambda text: _read(text, Format("")), "t>n", OPERATORS)
+text = _on_text("text", lambda x: best(x).rjust(12), "n>t", OPERATORS)
+padded = _on_text("padded", lambda text, width: text.ljust(int(width)), "tn>t", OPERATORS)
+stored = _on_text("stored", lambda text, width=MAX_TEXT: text[: int(width)].rstrip(" "), "t[n]>t", OPERATORS)
+join = _on_text("join", lambda a, b: (a + b)[:MAX_TEXT], "tt>t", OPERATORS)
+like = _on_text("like", _like, "tt>b", OPERATORS)
+contains = _on_text("contains", lambda text, part: part in text, "tt>b", OPERATORS)
 put = _on_text("put", lambda value, layout: layout.label(value), "=f>t")
 input_ = _on_text("input_", _read, "tf>n")
 upcase = _on_text("upcase", lambda text: text.upper(), "t>t")
 lowcase = _on_text("lowcase", lambda text: text.lower(), "t>t")
-trim = _on_text("trim", lambda text: text.rstrip(" "), "t>t", "trimn")
+trim = _on_text("trim trimn", lambda text: text.rstrip(" "), "t>t")
 strip = _on_text("strip", lambda text: text.strip(" "), "t>t")
 left = _on_text("left", lambda text: text.lstrip(" "), "t>t")
 compress = _on_text("compress", lambda text, out=" ": text.translate(dict.fromkeys(map(ord, out))), "t[t]>t")
@@ -356,7 +334,7 @@ cats = _on_text("cats", lambda *parts: "".join(part.strip() for part in parts)[:
 catx = _on_text("catx", lambda gap, *parts: gap.join(filter(None, map(str.strip, parts)))[:MAX_TEXT], "tt*>t")
 length = _on_text("length", lambda text: float(len(text.rstrip(" ")) or 1), "t>n")
 lengthn = _on_text("lengthn", lambda text: float(len(text.rstrip(" "))), "t>n")
-index = _on_text("index", lambda text, part: text.find(part or " ") + 1.0, "tt>n", "find")
+index = _on_text("index find", lambda text, part: text.find(part or " ") + 1.0, "tt>n")
 mdy = _on_text("mdy", _mdy, "nnn>n")
 year = _on_text("year", _date_part(0, 4), "n>n")
 month = _on_text("month", _date_part(5, 7), "n>n")

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,11 @@ MAX_OPEN_PASSES = 1_000_000  # through loops that have no TO, for each row read
 MAX_CELLS = 200_000_000  # values written
 
 Action = Callable[[Values], str | None]  # returns the kind of a jump, if one is under way
+
+
+def _values(column: np.ndarray) -> Iterator[Any]:
+    """As Python objects, made a batch at a time so that their memory is used again."""
+    return itertools.chain.from_iterable(column[start : start + 4096].tolist() for start in range(0, len(column), 4096))
 
 
 class RowRunner:
@@ -181,7 +187,7 @@ class RowRunner:
             if self._binder.scope.slots[key].length:
                 columns[key] = np.array([self._cut(key, value) for value in columns[key]], dtype=object)
         sometimes = [(key, columns.pop(key).tolist(), fresh.tolist()) for key, fresh in feed.fresh.items()]
-        keys, rows = list(columns), zip(*(column.tolist() for column in columns.values()))
+        keys, rows = list(columns), zip(*map(_values, columns.values()))
 
         def read(values: Values) -> None:
             row = next(rows, None)
