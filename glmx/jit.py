@@ -14,7 +14,7 @@ import numba
 import numba.extending
 from numba.core import event
 from numba.core.dispatcher import Dispatcher
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -100,20 +100,23 @@ class _SerialBlas(contextlib.ContextDecorator):
             os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.Lock()))
 
     @functools.cached_property
-    def _libraries(self) -> ThreadpoolController:
-        return ThreadpoolController().select(user_api="blas")
+    def _libraries(self) -> list[LibController]:
+        return ThreadpoolController().select(user_api="blas").lib_controllers
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._limit = self._libraries.limit(limits=1)
+                self._before = [library.num_threads for library in self._libraries]
+                for library in self._libraries:
+                    library.set_num_threads(1)
             self._users += 1
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                self._limit.restore_original_limits()
+                for library, count in zip(self._libraries, self._before):
+                    library.set_num_threads(count)
 
 
 serial_blas = _SerialBlas()

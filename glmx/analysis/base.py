@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,12 @@ from glmx.inference.criteria import rounding_notes
 from glmx.specification import Specification
 
 
+@lru_cache(maxsize=32)
+def _index_of(names: tuple[str, ...]) -> pd.Index:
+    """Refits share their names, and an index of text costs pandas a twentieth of a small fit."""
+    return pd.Index(list(names))
+
+
 class Base(LikelihoodModelResults):
     def __init__(self, model: Specification, fitted: Fitted, ddfm: str | float, cov_type: str) -> None:
         self.model, self.fitted, self.cov_type = model, fitted, cov_type
@@ -26,10 +32,10 @@ class Base(LikelihoodModelResults):
         if self.choice != ("auto", "model"):
             # A choice that this fit cannot have is refused now.
             self.contract = build_contract(fitted, *self.choice)
-        self._reported = np.flatnonzero(
-            [part in model.reported_parts for part, own in fitted.positions.items() for _ in fitted.names[own]]
-        )
-        self._names = pd.Index([fitted.names[j] for j in self._reported])
+        spans = [own for part, own in fitted.positions.items() if part in model.reported_parts]
+        reported = [j for own in spans for j in range(own.start, own.stop)]
+        self._reported = np.array(reported, dtype=np.intp)
+        self._names = _index_of(tuple(fitted.names[j] for j in reported)).copy(deep=True)
 
     @cached_property
     def contract(self) -> Contract:

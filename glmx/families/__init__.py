@@ -84,9 +84,8 @@ def get_family(family: Any = "normal", link: Any = None, **options: Any) -> Fami
 
 def _named(name: Any) -> type[Family]:
     plain = "".join(filter(str.isalnum, str(name).lower()))
-    found = {key.replace("_", ""): kind for key, kind in FAMILIES.items()}.get(
-        ALIASES.get(plain, plain).replace("_", "")
-    )
+    wanted = ALIASES.get(plain, plain).replace("_", "")
+    found = next((kind for key, kind in FAMILIES.items() if key.replace("_", "") == wanted), None)
     if found is None:
         raise GlmxError(f"Unknown family {name!r}. {suggestion(name, FAMILIES)}")
     return found

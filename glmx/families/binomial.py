@@ -54,7 +54,7 @@ class Binomial(Inflatable):
     def for_data(self, design: Design, requested: frozenset[str]) -> tuple[Family, tuple[str, ...]]:
         family, notes = super().for_data(design, requested)
         response = design.response
-        if response.trials is None and design.weights is None and (response.values % 1).any():
+        if response.trials is None and design.weights is None and (response.values != response.values.round()).any():
             notes += (
                 f"{response.name} has fractions, and each row counts as one trial. For counts, write the response as "
                 "events/trials; for measured shares, use family='beta' or 'zoab'.",
@@ -71,9 +71,9 @@ class Binomial(Inflatable):
             self._require(design, (y >= 0) & (y <= trials) & (trials > 0), rule, "Correct or remove those rows.")
 
     def start(self, response: Response) -> dict[str, Floats | float]:
-        trials = 1.0 if response.trials is None else response.trials
-        overall = (response.values.sum() + 0.5) / (np.mean(trials) * len(response.values) + 1)
-        if response.trials is None:
+        trials = response.trials
+        overall = (response.values.sum() + 0.5) / ((len(response.values) if trials is None else trials.sum()) + 1)
+        if trials is None:
             return {"mean": self.inverse.apply(overall)}
         return {"mean": self.inverse.apply((response.values + overall) / (trials + 1))}
 
@@ -82,6 +82,6 @@ def indicator_piece(design: Design, part: str, event: Bools, rows: Ints | None =
     """The logistic model of `event` on one part of a larger model, such as its zero part."""
     response = Response(design.response.name, event * 1.0)
     own = replace(
-        design, response=response, parts={"mean": design.parts[part]}, residual=None, weights=None, frame=None
+        design, response=response, parts={"mean": design.parts[part]}, residual=None, weights=None, variables=None
     )
     return Piece(Binomial(), own if rows is None else take(own, rows), rows, {"mean": part})

@@ -44,7 +44,7 @@ class Hurdle(ZeroInflated):
     def split(self, design: Design) -> list[Piece]:
         y = design.response.values
         rows = np.flatnonzero(y)
-        own = replace(design, parts={part: design.parts[part] for part in self.counts.parts}, frame=None)
+        own = replace(design, parts={part: design.parts[part] for part in self.counts.parts}, variables=None)
         zeros = indicator_piece(design, "zero", y == 0)
         if "dispersion" not in self.parts:
             # Without a scale to act on, a weight multiplies the row's whole log density.

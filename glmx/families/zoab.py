@@ -186,7 +186,7 @@ class ZeroOneAugmentedBeta(Family):
     def split(self, design: Design) -> list[Piece]:
         y, masses = design.response.values, self.masses
         rows = np.flatnonzero(_inside(y))
-        beta_design = replace(design, parts={part: design.parts[part] for part in self.between.parts}, frame=None)
+        beta_design = replace(design, parts={part: design.parts[part] for part in self.between.parts}, variables=None)
         pieces = [Piece(self.between, take(beta_design, rows), rows)]
         if len(masses.parts) == 2 and self.ends != "sequential":
             parts = {part: design.parts[part] for part in masses.parts}

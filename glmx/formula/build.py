@@ -10,7 +10,7 @@ import patsy
 
 from glmx.arrays import Floats
 from glmx.errors import GlmxError
-from glmx.formula.design import Design, PartDesign, Source
+from glmx.formula.design import Design, PartDesign, Source, Variables
 from glmx.formula.encoder import Effects, Encoder
 from glmx.formula.factors import Factor, Learner
 from glmx.formula.parser import Formula, parse, parse_residual
@@ -84,7 +84,7 @@ def build_design(
         residual_design,
         weights=learner.vector(extras["weights"]) if "weights" in extras else None,
         freq=learner.vector(extras["freq"]) if "freq" in extras else None,
-        frame=learner.table.frame(name for name in learner.columns if name not in _VECTORS.values()),
+        variables=Variables({name: learner.table[name] for name in columns if name not in _VECTORS.values()}),
         notes=(*rows.notes, *(note for spec, term in pairs for note in order_note(spec, term, learner))),
         source=source,
     )

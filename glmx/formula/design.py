@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -96,11 +97,19 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Design:
-    """`index` labels the rows that are used, in the user's order, and `used` marks them among the rows given.
+class Variables:
+    """The columns that the formulas name, of which a design has the `rows`, or else all."""
 
-    `frame` holds the columns that the formulas name, on those rows; it is None for a model made from arrays.
-    """
+    columns: dict[str, pd.Series]
+    rows: Ints | None = None
+
+    def take(self, rows: Ints) -> Variables:
+        return Variables(self.columns, rows if self.rows is None else self.rows[rows])
+
+
+@dataclass(frozen=True)
+class Design:
+    """`index` labels the rows that are used, in the user's order, and `used` marks them among the rows given."""
 
     response: Response
     parts: dict[str, PartDesign]
@@ -109,13 +118,23 @@ class Design:
     residual: RandomTerm | None = None
     weights: Floats | None = None
     freq: Floats | None = None
-    frame: pd.DataFrame | None = None
+    variables: Variables | None = None
     notes: tuple[str, ...] = ()
     source: Source | None = field(default=None, repr=False)
 
     @property
     def n_rows(self) -> int:
         return len(self.response.values)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame | None:
+        """The columns that the formulas name; None for a model made from arrays."""
+        if self.variables is None:
+            return None
+        if not self.variables.columns:
+            return pd.DataFrame(index=self.index)
+        frame, rows = pd.DataFrame(self.variables.columns, copy=False), self.variables.rows
+        return (frame if rows is None else frame.take(rows)).set_axis(self.index)
 
 
 def enclosing_levels(inner: Ints, n_levels: int, outer: Ints) -> Ints | None:

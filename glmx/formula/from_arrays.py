@@ -131,7 +131,7 @@ def design_from_arrays(
         for name, term in zip(group_names, designs["mean"].random)
     ]
     designs["mean"] = replace(designs["mean"], random=tuple(_relabelled(t, slopes) if slopes else t for t in random))
-    return replace(design, response=replace(design.response, name=outcomes[0][0]), parts=designs, frame=None)
+    return replace(design, response=replace(design.response, name=outcomes[0][0]), parts=designs, variables=None)
 
 
 def _refuse_missing(table: Table) -> None:

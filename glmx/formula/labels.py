@@ -32,9 +32,13 @@ def factorize(values: Any) -> Labels:
     """Code a Series or an array. Levels that do not occur are left out; a Categorical keeps its order."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.array if isinstance(values, pd.Series) else values
-        codes, present = compact(values.codes.astype(np.intp) + 1, len(values.categories) + 1)
-        has_missing = int(len(present) > 0 and present[0] == 0)
-        return Labels(codes - has_missing, values.categories[present[has_missing:] - 1])
+        codes, categories = values.codes.astype(np.intp), values.categories
+        # A missing label's -1 marks the spare last place.
+        occurs = np.zeros(len(categories) + 1, dtype=bool)
+        occurs[codes] = True
+        if occurs[:-1].all():
+            return Labels(codes, categories)
+        return Labels(np.append(occurs[:-1].cumsum() - 1, -1)[codes], categories[occurs[:-1]])
     if isinstance(values.dtype, np.dtype) and values.dtype.kind == "i" and len(values):
         integers = np.asarray(values, dtype=np.int64)
         low, high = int(integers.min()), int(integers.max())

@@ -13,7 +13,7 @@ from glmx.formula.design import Design, PartDesign, RandomTerm
 
 def take(design: Design, rows: Ints | Bools) -> Design:
     """The rows marked, or those at the positions given, which may repeat. Columns and levels all stay."""
-    positions = np.arange(design.n_rows)[rows]
+    positions = np.flatnonzero(rows) if rows.dtype == bool else rows
 
     def cut(array: Any) -> Any:
         # Taking along the transpose keeps a matrix in Fortran order without a second copy.
@@ -26,7 +26,7 @@ def take(design: Design, rows: Ints | Bools) -> Design:
         return replace(part, matrix=cut(part.matrix), offset=cut(part.offset), random=tuple(map(cut_term, part.random)))
 
     used = np.zeros_like(design.used)
-    used[np.flatnonzero(design.used)[positions]] = True
+    used[positions if len(used) == design.n_rows else np.flatnonzero(design.used)[positions]] = True
     return replace(
         design,
         response=replace(design.response, values=cut(design.response.values), trials=cut(design.response.trials)),
@@ -36,6 +36,6 @@ def take(design: Design, rows: Ints | Bools) -> Design:
         residual=None if design.residual is None else cut_term(design.residual),
         weights=cut(design.weights),
         freq=cut(design.freq),
-        frame=None if design.frame is None else design.frame.take(positions),
+        variables=design.variables and design.variables.take(positions),
         source=None,
     )

@@ -41,14 +41,12 @@ class ClusterResampler:
         copy_of_row = np.repeat(np.arange(len(drawn)), sizes)
         within = np.arange(len(copy_of_row)) - (np.cumsum(sizes) - sizes)[copy_of_row]
         design = take(self.design, self.order[self.firsts[drawn][copy_of_row] + within])
-        index = pd.RangeIndex(design.n_rows)
         return replace(
             design,
             parts={name: _part_apart(part, copy_of_row) for name, part in design.parts.items()},
             residual=design.residual and _apart(design.residual, copy_of_row),
-            index=index,
+            index=pd.RangeIndex(design.n_rows),
             used=np.ones(design.n_rows, dtype=bool),
-            frame=None if design.frame is None else design.frame.set_axis(index),
         )
 
 
