@@ -110,7 +110,7 @@ class Fitted:
             null_space[own, own][:, block.basis.aliased] = block.basis.null_space
         self.null_space: Floats = null_space[:, self.aliased]
         self.pieces = tuple(map(FittedPiece, pieces, solutions, transforms))
-        self.coefficients: Floats = np.sum([t @ s.coefficients for t, s in zip(transforms, solutions)], axis=0)
+        self.coefficients: Floats = sum(t @ s.coefficients for t, s in zip(transforms, solutions))  # type: ignore[assignment]
         self.unbounded: Floats = np.hstack([_unbounded(piece) for piece in self.pieces])
         self.loglik = float(sum(s.loglik + piece.total_log_jacobian for piece, s in zip(pieces, solutions)))
         self.converged = all(solution.converged for solution in solutions)

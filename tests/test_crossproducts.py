@@ -107,7 +107,7 @@ def one_way(ratio, groups=30, size=4, seed=2):
     return y, pd.DataFrame({"y": y.ravel(), "g": np.arange(groups).repeat(size), "x": rng.normal(size=y.size)})
 
 
-@pytest.mark.parametrize("ratio", [1, 1e4, 1e8, 1e12, 1e16])
+@pytest.mark.parametrize("ratio", [1, 1e4, 1e8, 1e12, 1e16, 5e16, 1e17])
 def test_balanced_one_way_gives_the_analysis_of_variance(ratio):
     y, data = one_way(ratio)
     fit = fit_crossproducts(model_of("y ~ 1 + (1|g)", data))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar
@@ -80,7 +81,7 @@ class Structure(ABC):
 def typical_size(values: Floats) -> float:
     """The root mean square of the entries that are not zero, so that an indicator has size 1."""
     count = np.count_nonzero(values != 0)
-    return float(np.linalg.norm(values) / np.sqrt(count)) if count else 1.0
+    return math.sqrt(np.vdot(values.T, values.T) / count) if count else 1.0
 
 
 def first_derivatives(function: Callable[[Floats], Floats], x: Floats) -> Floats:

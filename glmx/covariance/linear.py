@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
 from glmx.arrays import Bools, Floats, Ints
 from glmx.covariance.base import Structure, typical_size
@@ -28,7 +28,8 @@ class Unstructured(Structure):
         return [(f"UN({i},{j})", "variance" if i == j else "covariance") for i, j in pairs]
 
     def pattern(self) -> Bools:
-        return np.tri(self.size, dtype=bool) & ~np.tri(self.size, k=-self.bands, dtype=bool)
+        below = np.arange(self.size)[:, None] - np.arange(self.size)
+        return (below >= 0) & (below < self.bands)
 
     def start(self, sd: float) -> Floats:
         return sd * (self.rows == self.columns).astype(float)
@@ -64,11 +65,11 @@ class Unstructured(Structure):
         transform = np.eye(self.size)
         if len(matrix) >= self.size == self.bands:
             triangle = _triangle(matrix)
-            pivots = np.diag(triangle)
-            if (np.abs(pivots) > 1e-12 * np.linalg.norm(triangle, axis=0)).all():
+            pivots, lengths = triangle.diagonal(), np.hypot.reduce(triangle)
+            if (np.abs(pivots) > 1e-12 * lengths).all():
                 unit = triangle / pivots[:, None]
-                unit[np.abs(triangle) < 1e-13 * np.linalg.norm(triangle, axis=0)] = 0
-                transform = solve_triangular(unit, transform)
+                unit[np.abs(triangle) < 1e-13 * lengths] = 0
+                transform = lapack.dtrtri(unit)[0]
         transform = transform / [typical_size(column) for column in transform.T @ matrix.T]
         a, b = transform[self.rows], transform[self.columns]
         crossed = a[:, self.columns] * b[:, self.rows] * (self.rows != self.columns)

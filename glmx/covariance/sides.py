@@ -172,7 +172,7 @@ class GSide(Covariance):
         self.transform, to_user = self.structure.standardize(term.matrix)
         self.to_user = to_user if self.n_groups == 1 else np.kron(np.eye(self.n_groups), to_user)
         self.size = len(self.transform)
-        unchanged = np.array_equal(self.transform, np.eye(self.size))
+        unchanged = not np.count_nonzero(self.transform - np.eye(self.size))
         self.columns: Floats = term.matrix if unchanged else (self.transform.T @ term.matrix.T).T
         self.pattern = self.structure.pattern()
 
@@ -238,7 +238,7 @@ class RSide(Covariance):
         if [kind for _, kind in self.names].count("variance") == 1 and (self.n_groups == 1 or len(self.names) == 1):
             # SAS lists a lone variance last.
             self.names = [*self.names[1:], ("Residual", "variance")]
-            self.to_user = np.roll(self.to_user, -1, axis=0) if self.n_groups == 1 else self.to_user
+            self.to_user = self.to_user[[*range(1, self.n_free), 0]] if self.n_groups == 1 else self.to_user
 
     @property
     def _title(self) -> str:

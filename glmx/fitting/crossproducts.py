@@ -14,7 +14,8 @@ from glmx.covariance import GSide
 from glmx.errors import GlmxError
 from glmx.fitting.crossproducts_sums import CrossProducts, Profile
 from glmx.fitting.effects import CurvatureErrors
-from glmx.fitting.linear import LinearFit, LinearModel
+from glmx.fitting.linear import LinearModel
+from glmx.fitting.linear_fit import LinearFit
 from glmx.fitting.newton import Point, information_by_differences
 from glmx.fitting.peaks import highest_peak
 from glmx.fitting.solution import EffectErrors

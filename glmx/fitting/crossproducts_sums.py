@@ -20,6 +20,7 @@ from glmx.fitting.sparse.cholesky import solve_definite
 
 # When the effects leave less than this share of a sum of squares, it is formed from the rows' residuals instead.
 CANCELLED = 1e-5
+_ONE = np.ones(1)
 
 
 class CrossProducts:
@@ -82,7 +83,7 @@ class Profile:
             residuals = self._refine()
             gram = residuals * self.model.weights @ residuals.T + self.fitted @ self.fitted.T
         self._root, self.shift, failed = solve_definite(gram[:-1, :-1], gram[-1, :-1])
-        self._contrast = np.append(-self.shift, 1.0)
+        self._contrast = np.concatenate([-self.shift, _ONE])
         self.u = self._contrast @ self.fitted
         self.rss = float(gram[-1] @ self._contrast)
         self._rounding = sums.gram[-1, -1]
@@ -133,7 +134,7 @@ class Profile:
 
     def slopes(self, scale: float) -> list[Floats]:
         """The derivative of the log-likelihood in L."""
-        mixing = np.outer(self._contrast, self._contrast / scale)
+        mixing = self._contrast[:, None] * (self._contrast / scale)
         if self.model.reml:
             mixing[:-1, :-1] += self.unscaled_covariance
         outers = self.factor.outers(self._scores, mixing @ self.fitted)
@@ -147,5 +148,5 @@ class Profile:
         average = marginal_products(self.system, working)[1] - cross.T @ self.unscaled_covariance @ cross
         if self.model.free_scale:
             with_scale = working @ score
-            average -= np.outer(with_scale, with_scale / self.rss)
+            average -= with_scale[:, None] * (with_scale / self.rss)
         return average / (2 * scale)

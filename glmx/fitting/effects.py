@@ -55,12 +55,13 @@ class CurvatureErrors:
         return self._scale * np.maximum(variance, 0)
 
     def _widened(self, codes: list[Ints]) -> tuple[Layout, Floats]:
-        """The covariance also where levels meet that never do in the data. Those cells follow the data's own."""
+        """The covariance also where levels meet that never do in the data."""
         system = self._system
         layout = Layout(system.layout.terms, also=codes)
         crossproduct = np.zeros(layout.pairs[-1].entries.stop)
         for old, new in zip(system.layout.pairs, layout.pairs):
-            new.block(crossproduct)[..., : len(old.s_levels)] = old.block(system.crossproduct)
+            cells = layout.find_cells(new, old.s_levels, old.t_levels)
+            new.block(crossproduct)[..., cells] = old.block(system.crossproduct)
         return layout, System(Factor(layout, system.factor.blocks), crossproduct).covariance()
 
 

@@ -1,6 +1,7 @@
 """The likelihood of a model without random effects."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate, combinations_with_replacement, pairwise
 
 import numpy as np
 
@@ -17,15 +18,12 @@ BLOCK = 16_384
 
 def weighted_cross_products(columns: Sequence[Floats], weight: Callable[[int, int], Floats]) -> Floats:
     """The symmetric matrix whose block (a, b) is `columns[a] diag(weight(a, b)) columns[b]'`."""
-    edges = np.cumsum([0, *map(len, columns)])
-    products = np.empty((edges[-1], edges[-1]))
-    blocks = [compressed(own) for own in columns]
-    for a, left in enumerate(blocks):
-        rows = slice(edges[a], edges[a + 1])
-        for b, right in enumerate(blocks[a:], a):
-            block = cross_product(left, right, weight(a, b))
-            products[rows, edges[b] : edges[b + 1]] = block
-            products[edges[b] : edges[b + 1], rows] = block.T
+    spans = [slice(*ends) for ends in pairwise(accumulate(map(len, columns), initial=0))]
+    products = np.empty((spans[-1].stop,) * 2)
+    for (a, left), (b, right) in combinations_with_replacement(enumerate(map(compressed, columns)), 2):
+        products[spans[a], spans[b]] = block = cross_product(left, right, weight(a, b))
+        if a != b:
+            products[spans[b], spans[a]] = block.T
     return products
 
 

@@ -10,7 +10,8 @@ from scipy import linalg
 
 from glmx.arrays import Floats, Ints
 from glmx.errors import GlmxError
-from glmx.fitting.linear import LinearFit, LinearModel
+from glmx.fitting.linear import LinearModel
+from glmx.fitting.linear_fit import LinearFit
 from glmx.fitting.products import gram
 
 

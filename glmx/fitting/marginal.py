@@ -11,7 +11,8 @@ from scipy import linalg, sparse
 from glmx.arrays import Floats, Ints
 from glmx.covariance.spatial import Spatial
 from glmx.errors import GlmxError
-from glmx.fitting.linear import LinearFit, LinearModel
+from glmx.fitting.linear import LinearModel
+from glmx.fitting.linear_fit import LinearFit
 from glmx.fitting.linear_weighted import fit_weighted
 from glmx.fitting.marginal_blocks import Layout
 from glmx.fitting.newton import Point, information_by_differences

@@ -1,6 +1,7 @@
 """The optimiser that every fitter uses: Newton's method with step control."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -34,7 +35,7 @@ class Point:
 
     @property
     def finite(self) -> bool:
-        return bool(np.isfinite(self.value + self.gradient.sum() + self.information.sum()))
+        return math.isfinite(self.value + np.add.reduce(self.information + self.gradient, axis=None))
 
 
 @dataclass(frozen=True)
@@ -152,13 +153,15 @@ def _slack(point: Point) -> float:
 
 
 def _corrected(information: Floats, secants: list[tuple[Floats, Floats]]) -> Floats:
-    """BFGS updates of the approximate information."""
+    """Quasi-Newton updates of the approximate information."""
     for move, change in secants:
         image = information @ move
-        if move @ change > 1e-3 * (move @ image) > 0:
-            information = (
-                information + np.outer(change, change / (move @ change)) - np.outer(image, image / (move @ image))
-            )
+        seen, expected = move @ change, move @ image
+        if seen > 1e-3 * expected > 0:
+            information = information + change[:, None] * (change / seen) - image[:, None] * (image / expected)
+        elif seen > 0 >= expected:
+            # BFGS needs a positive curvature to correct. The symmetric rank-one update does not.
+            information = information + np.outer(change - image, (change - image) / (seen - expected))
     return information
 
 

@@ -14,6 +14,10 @@ Columns: TypeAlias = Floats | sparse.csr_array
 FEWEST_COLUMNS = 64
 FEWEST_ENTRIES = 100_000
 SPARSEST_DENSE = 16
+# With at most so many pairs of columns, BLAS spends longer packing them than multiplying.
+FEW_PAIRS = 150
+IN_CACHE = 512
+_UNWEIGHTED = np.empty(0)
 
 
 def compressed(columns: Floats) -> Columns:
@@ -30,6 +34,10 @@ def compressed(columns: Floats) -> Columns:
 def cross_product(left: Columns, right: Columns, weights: Floats | None = None) -> Floats:
     """`left diag(weights) right'`, as a dense matrix."""
     if isinstance(right, np.ndarray):
+        if len(right) * left.shape[0] <= FEW_PAIRS and _plain(left) and _plain(right) and _plain(weights):
+            products = np.zeros((len(left), len(right)))
+            _add_dots(left, right, _UNWEIGHTED if weights is None else weights, left is right, products)
+            return products
         return left @ (right if weights is None else right * weights).T
     if weights is not None:
         right = sparse.csr_array((right.data * weights[right.indices], right.indices, right.indptr), shape=right.shape)
@@ -39,6 +47,32 @@ def cross_product(left: Columns, right: Columns, weights: Floats | None = None) 
 def gram(columns: Floats, weights: Floats | None = None) -> Floats:
     own = compressed(columns)
     return cross_product(own, own, weights)
+
+
+def _plain(array: Columns | None) -> bool:
+    """Of the one kind that the loop is compiled for."""
+    return array is None or (isinstance(array, np.ndarray) and array.flags.carray and array.dtype.char == "d")
+
+
+@compiled
+def _add_dots(left: Floats, right: Floats, weights: Floats, symmetric: bool, products: Floats) -> None:
+    weighted = np.empty(IN_CACHE)
+    for start in range(0, left.shape[1], IN_CACHE):
+        n = min(IN_CACHE, left.shape[1] - start)
+        for a in range(len(left)):
+            first = left[a, start:]
+            if len(weights):
+                own = weights[start:]
+                for i in range(n):
+                    weighted[i] = first[i] * own[i]
+                first = weighted
+            for b in range(a if symmetric else 0, len(right)):
+                second, total = right[b, start:], 0.0
+                for i in range(n):
+                    total += first[i] * second[i]
+                products[a, b] += total
+                if symmetric:
+                    products[b, a] = products[a, b]
 
 
 @compiled

@@ -13,7 +13,8 @@ from scipy import linalg
 from glmx.arrays import Bools, Floats
 from glmx.covariance import RSide
 from glmx.errors import GlmxError
-from glmx.fitting.linear import LinearFit, LinearModel
+from glmx.fitting.linear import LinearModel
+from glmx.fitting.linear_fit import LinearFit
 from glmx.fitting.linear_weighted import fit_weighted
 from glmx.fitting.problem import Problem
 from glmx.fitting.pseudo_categories import CategoryData

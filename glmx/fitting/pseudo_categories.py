@@ -7,7 +7,8 @@ import numpy as np
 from glmx.arrays import Bools, Floats
 from glmx.errors import GlmxError
 from glmx.families.multinomial import Multinomial
-from glmx.fitting.linear import LinearFit, LinearModel
+from glmx.fitting.linear import LinearModel
+from glmx.fitting.linear_fit import LinearFit
 from glmx.fitting.problem import Problem
 from glmx.fitting.pseudo_dispersion import Dispersion
 from glmx.symbolic.expression import derivative, evaluate, symbol

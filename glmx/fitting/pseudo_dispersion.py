@@ -12,7 +12,8 @@ from glmx.arrays import Floats
 from glmx.covariance import GSide, VarianceParameter
 from glmx.errors import GlmxError
 from glmx.families.base import At
-from glmx.fitting.linear import LinearFit, LinearModel
+from glmx.fitting.linear import LinearModel
+from glmx.fitting.linear_fit import LinearFit
 from glmx.fitting.problem import Problem
 from glmx.formula.design import RandomTerm
 from glmx.symbolic import functions as f
@@ -60,9 +61,9 @@ class Dispersion:
         return fit.notes
 
     def log_variance(self, at: At, *names: str) -> Floats:
-        """The log of the family's variance, differentiated in the named predictors."""
+        """The log of the family's variance, differentiated in the named predictors: for each row, or one for all."""
         expression = f.log(self.problem.family.var({name: symbol(name) for name in at}))
-        return np.broadcast_to(evaluate([derivative(expression, *names)], at)[0], self.problem.n_rows)
+        return np.atleast_1d(evaluate([derivative(expression, *names)], at)[0])
 
     @property
     def constant(self) -> Floats:
@@ -89,10 +90,10 @@ class Proportional(Dispersion):
 
     def estimate(self, fit: LinearFit) -> tuple[Floats, Floats]:
         log_scale, slopes = _log_average_scale(fit)
-        first = fit.model.n_variances
-        jacobian = np.outer(self.constant, slopes)
+        first, constant = fit.model.n_variances, self.constant
+        jacobian = constant[:, None] * slopes
         jacobian[:, first:] = self.contrasts
-        return self.constant * log_scale + self.contrasts @ fit.theta[first:], jacobian
+        return constant * log_scale + self.contrasts @ fit.x[first:], jacobian
 
 
 class Factor(Dispersion):
@@ -227,10 +228,12 @@ def scale_parameter(dispersion: Dispersion, fit: LinearFit) -> tuple[VariancePar
 def _log_average_scale(fit: LinearFit) -> tuple[float, Floats]:
     """The log of R's average variance, and its gradient."""
     model, slopes = fit.model, np.zeros(len(fit.x))
-    if model.r_side is None:
+    if model.residual is None and not model.free_scale:
         return 0.0, slopes
-    average = float(model.residual_diagonal(fit.theta).mean())
+    own = model.slices[-1]
+    is_plain = model.residual is None and not model.hold
+    average = float((fit.unit * fit.x[own.start]) ** 2 if is_plain else model.residual_diagonal(fit.theta).mean())
     if average <= 0:
         return 2 * VANISHED + 2 * np.log(fit.unit), slopes
-    slopes[model.slices[-1]] = model.residual_diagonal(fit.theta, 1).mean(axis=1) / average
+    slopes[own] = (1 if is_plain else model.residual_diagonal(fit.theta, 1).mean(axis=1)) / average
     return np.log(average), slopes

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from glmx.arrays import Floats, Ints
-from glmx.fitting.linear import LinearFit
+from glmx.fitting.linear_fit import LinearFit
 from glmx.fitting.problem import Problem
 from glmx.fitting.pseudo_dispersion import Dispersion, Proportional, scale_parameter
 from glmx.fitting.solution import EffectErrors, Solution, VarianceEstimates

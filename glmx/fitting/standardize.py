@@ -1,6 +1,8 @@
 """A well-conditioned basis for a design's columns, and the columns that are aliased."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,11 +42,15 @@ class Basis:
     @property
     def holds_constant(self) -> bool:
         """Whether a column of ones lies in the span."""
-        return bool(self.matrix.mean(axis=0) @ self.project(1.0) > 1 - 1e-12)
+        return bool(self.means @ self.project(1.0) > 1 - 1e-12)
+
+    @cached_property
+    def means(self) -> Floats:
+        return np.add.reduce(self.matrix) / len(self.matrix)
 
     def project(self, values: Floats | float) -> Floats:
         """Least-squares coefficients of `values`."""
-        moments = self.matrix.mean(axis=0) * values if np.ndim(values) == 0 else values @ self.matrix / len(self.matrix)
+        moments = values @ self.matrix / len(self.matrix) if getattr(values, "ndim", 0) else self.means * values
         return lapack.dposv(self.gram, moments)[1] if len(moments) else moments
 
 
@@ -56,26 +62,29 @@ def standardize(design: Floats) -> Basis:
     with np.errstate(over="ignore"):
         raw = cross_product(columns, columns) / n
     size = np.sqrt(raw.diagonal())
-    if size.max() == np.inf:
+    sizes = size.tolist()
+    if max(sizes) == np.inf:
         raise GlmxError("A column of the design holds values past 1e150. Rescale it, or mark such codes as missing.")
-    inverse = 1 / np.where(size > 0, size, 1.0)
-    transform, far = np.diag(inverse), np.empty(0, dtype=np.intp)
+    inverse = 1 / (size + (size == 0))
+    transform, far = np.diag(inverse), []
     if raw[0, 0] == 1 and design[:, 0].min() == 1:
         # Centre only columns far from zero, so that indicators keep their zeros.
-        spread = np.sqrt(np.maximum(raw.diagonal() - raw[0] ** 2, 0))
-        far = np.flatnonzero((np.abs(raw[0]) > 3 * spread) & (spread > 1e-4 * size))
-        transform[far, far] = 1 / spread[far]
-        transform[0, far] = -raw[0, far] / spread[far]
+        for j, (mean, own) in enumerate(zip(raw[0].tolist(), sizes)):
+            spread = math.sqrt(max(own * own - mean * mean, 0))
+            if abs(mean) > 3 * spread and spread > 1e-4 * own:
+                transform[j, j], transform[0, j] = 1 / spread, -mean / spread
+                far.append(j)
     gram = transform.T @ raw @ transform
     root, failed = lapack.dpotrf(gram)
     if failed or not root.diagonal().min() > NEARLY_DEPENDENT:
         return _by_dropping(design, columns, raw, inverse) or _by_orthogonalising(design, inverse)
-    if not len(far) and size.min() > 1 / 3 and size.max() < 3:
+    if not far and min(sizes) > 1 / 3 and max(sizes) < 3:
         # Good enough as it is, which saves a copy.
         matrix, transform, gram = design, np.eye(p), raw
     else:
         matrix = np.multiply(design, transform.diagonal(), order="F")
-        matrix[:, far] += transform[0, far]
+        for j in far:
+            matrix[:, j] += transform[0, j]
     return Basis(matrix, transform, gram, np.zeros(p, dtype=bool), np.empty((p, 0)))
 
 

@@ -27,7 +27,8 @@ def start_coefficients(likelihood: FixedLikelihood) -> tuple[Floats, Point]:
     problem = likelihood.problem
     with np.errstate(all="ignore"):
         rough = problem.family.start(problem.design.response)
-        for targets in (rough, {part: float(np.mean(values)) for part, values in rough.items()}):
+        for averaged in (False, True):
+            targets = {part: float(np.mean(values)) if averaged else values for part, values in rough.items()}
             x = _coefficients_near(problem, targets)
             if (point := likelihood.evaluate(x)).finite:
                 return x, point

@@ -56,7 +56,7 @@ class Batch:
         self.channels = [self.columns[span] for span in layout.spans]
         self.constants = tree.leaves_to_tops(tree.rows_to_leaves(self.density.constant))
         self.modes = np.zeros((tree.n_slots, tree.n_leaves))
-        self.sharpness = 1.0
+        self.ones, self.sharpness = np.ones(len(top_levels)), 1.0
 
     def _predictors_and_loads(self, loadings: Floats) -> tuple[Floats, Floats]:
         values = np.empty((len(self.channels), self.columns.shape[1]))
@@ -78,8 +78,7 @@ class Batch:
 
     def _predictors_at(self, fixed: Floats, loads: Floats, u: Floats) -> Floats:
         predictors = fixed.copy()
-        for owner, shift in zip(self.layout.owner, loads * self.tree.leaves_to_rows(u)):
-            predictors[owner] += shift
+        loops.add_effects(self.tree.starts, loads, self.layout.owner, u, predictors)
         return predictors
 
     def find_modes(
@@ -91,21 +90,20 @@ class Batch:
     def _find_modes(
         self, kernel: DerivativeKernel, data: Floats, loadings: Floats, tolerance: float
     ) -> tuple[Floats, Floats, Floats, Elimination] | None:
-        tree, owner = self.tree, self.layout.owner
+        tree, first, second = self.tree, self.layout.slope_outputs, self.layout.curvature_outputs
         fixed, loads = self._predictors_and_loads(loadings)
-        first, second = kernel.first[owner], kernel.second[owner[:, None], owner]
 
         def at(u: Floats) -> tuple[Floats, Floats]:
             values, system = np.empty(tree.n_leaves), np.empty((tree.n_slots, tree.n_slots + 1, tree.n_leaves))
             out = kernel(data, self._predictors_at(fixed, loads, u))
             loops.leaf_systems(tree.starts, out, first, second, loads, u, tree.share, values, system)
-            return values, system
+            return tree.leaves_to_tops(values), system
 
         found = find_modes(tree, at, self.modes, tolerance) or find_modes(tree, at, 0 * self.modes, tolerance)
         if found is None:
             return None
         self.modes, system, elimination = found
-        self.sharpness = max(pivots.max() for pivots in elimination.pivots)
+        self.sharpness = elimination.largest_pivot
         return fixed, loads, system, elimination
 
     @np.errstate(all="ignore")
@@ -119,7 +117,7 @@ class Batch:
         nodes = place_nodes(tree, self.modes, elimination, request.rules)
         nodes, out = self._evaluate_nodes(kernel, fixed, loads, nodes)
         n_scored = len(self.columns) if request.order else 0
-        values, scores = self._leaf_sums(out, self.columns[:n_scored], kernel.first[layout.predictor_of])
+        values, scores = self._leaf_sums(out, self.columns[:n_scored], layout.score_outputs)
         posterior = Posterior(tree, nodes, values)
         values = posterior.log_integrals + self.constants
         if not values.min() > loops.IMPOSSIBLE / 2:
@@ -133,11 +131,11 @@ class Batch:
             weights = self._scaled(weights, request.level_weights[self.top_levels])
         scores, spread, defect = self._average_scores(request, posterior, scores, weights)
         if request.moving_nodes:
-            scores += self._moving_node_scores(posterior, out, system, fixed, loads, kernel)
+            scores += self._moving_node_scores(posterior, out, system, fixed, loads)
         if request.order == 1:
             return Integrals(values, scores, None, defect)
         # Louis' identity: the posterior mean of the Hessian plus the posterior covariance of the scores.
-        return Integrals(values, scores, spread + self._mean_hessian(kernel, out, weights[-1], nodes.paths[-1]), defect)
+        return Integrals(values, scores, spread + self._mean_hessian(out, weights[-1], nodes.paths[-1]), defect)
 
     def _leaf_sums(self, out: Floats, columns: Floats, output_of: Ints) -> tuple[Floats, Floats]:
         shape = (out.shape[2], self.tree.n_leaves)
@@ -155,30 +153,25 @@ class Batch:
         """The posterior mean of each cluster's scores, the sum of their covariances, and the rule's defect."""
         spread, defect = np.zeros((len(scores), len(scores))), 0.0
         for slot in reversed(range(self.tree.n_slots)):
-            span, u = self.layout.slot_spans[slot], posterior.nodes.paths[slot][slot]
-            stein = (request.loadings[span] @ scores[span].reshape(-1, u.size)).reshape(u.shape) - u * u
-            defect += float(np.abs(posterior.expect(slot, stein) + 1).sum())
+            span = self.layout.slot_spans[slot]
+            defect += posterior.defect(slot, scores[span], request.loadings[span])
             means = posterior.average_out(slot, scores)
             if request.order == 2:
-                deviations = posterior.by_own_node(slot, scores)
-                deviations -= means[:, :, None]
-                deviations *= np.sqrt(weights[slot])
-                flat = deviations.reshape(len(scores), -1)
-                spread += flat @ flat.T
+                spread += posterior.spread(slot, scores, means, weights[slot])
             scores = self.tree.to_parents(slot, means)
         return scores[:, 0], spread, defect
 
-    def _mean_hessian(self, kernel: DerivativeKernel, out: Floats, weights: Floats, nodes: Floats) -> Floats:
-        plan = self.layout.pair_plan(kernel)
+    def _mean_hessian(self, out: Floats, weights: Floats, nodes: Floats) -> Floats:
+        plan = self.layout.pair_plan
         means = np.empty((len(plan), out.shape[1]))
         loops.row_means(self.tree.starts, out, weights.reshape(nodes.shape[1:]), nodes, plan, means)
         return weighted_cross_products(self.channels, lambda a, b: means[self.layout.pairs[a, b]])
 
     def _moving_node_scores(
-        self, posterior: Posterior, out: Floats, system: Floats, fixed: Floats, loads: Floats, kernel: DerivativeKernel
+        self, posterior: Posterior, out: Floats, system: Floats, fixed: Floats, loads: Floats
     ) -> Floats:
         owner = self.layout.owner
-        slopes = self._leaf_sums(out, loads, kernel.first[owner])[1]
+        slopes = self._leaf_sums(out, loads, self.layout.slope_outputs)[1]
         third = self.density.kernel(tuple(self.layout.random.tolist()))
         at_modes = third(self.density.data, self._predictors_at(fixed, loads, self.modes))
         adjoints = row_adjoints(posterior, slopes, system, third, at_modes, loads, owner)

@@ -42,7 +42,7 @@ class Quadrature:
                 problem.density,
                 tree,
                 nesting.rows[nesting.starts[leaves.start] : nesting.starts[leaves.stop]],
-                nesting.levels[0, leaves][tree.first_leaves[0]],
+                tree.at_groups(0, nesting.levels[0, leaves]),
             )
             for leaves, tree in trees
         ]
@@ -55,7 +55,7 @@ class Quadrature:
 
     @property
     def fixed_nodes_suffice(self) -> bool:
-        return self._defect < min(GROUP_DEFECT * self._n_groups, TOTAL_DEFECT * np.sqrt(self._n_groups))
+        return self._defect < min(GROUP_DEFECT * self._n_groups, TOTAL_DEFECT * self._n_groups**0.5)
 
     @property
     def sharpness(self) -> float:
@@ -89,7 +89,7 @@ class Quadrature:
             return Point(-np.inf, np.full(len(x), np.nan), information)
         value, gradient, defect = 0.0, np.zeros(len(loadings)), 0.0
         for batch, result in zip(self._batches, results):
-            weights = np.ones(len(result.values)) if level_weights is None else level_weights[batch.top_levels]
+            weights = batch.ones if level_weights is None else level_weights[batch.top_levels]
             value += float(result.values @ weights)
             gradient += np.asarray(result.scores) @ weights
             defect += result.defect

@@ -38,7 +38,9 @@ def batch_rows(nesting: Nesting) -> int:
 
 def affordable(problem: Problem, nesting: Nesting, points: int, automatic: bool = False) -> bool:
     nodes = float(points) ** nesting.dimension
-    rows = max(np.bincount(nesting.levels[0], np.diff(nesting.starts)).max(), min(batch_rows(nesting), problem.n_rows))
+    rows = min(batch_rows(nesting), problem.n_rows)
+    if rows < problem.n_rows:
+        rows = max(np.bincount(nesting.levels[0], np.diff(nesting.starts)).max(), rows)
     leaves = rows * (len(nesting.starts) - 1) / problem.n_rows
     size = 8 * nodes * (rows * (problem.density.kernel().n_outputs + 1) + 2 * leaves * (problem.n_parameters + 8))
     # At the edge of a link's domain the rule converges so slowly that a finer grid is not worth its cost.

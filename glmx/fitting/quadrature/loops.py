@@ -12,11 +12,26 @@ IMPOSSIBLE = -1e200
 
 
 @compiled
-def rows_by_leaf(leaf_of_row: Ints, starts: Ints, order: Ints) -> None:
-    """A stable counting sort; `starts` is used up."""
-    for row in range(len(leaf_of_row)):
-        order[starts[leaf_of_row[row]]] = row
-        starts[leaf_of_row[row]] += 1
+def group_leaves(levels: Ints, heads: Ints, share: Floats) -> None:
+    """For each run of equal `levels[slot]`, its first leaf and 1 over its length."""
+    n_leaves = levels.shape[1]
+    for slot in range(len(levels)):
+        head = 0
+        for end in range(1, n_leaves + 1):
+            if end == n_leaves or levels[slot, end] != levels[slot, head]:
+                for leaf in range(head, end):
+                    heads[slot, leaf], share[slot, leaf] = head, 1 / (end - head)
+                head = end
+
+
+@compiled
+def add_effects(starts: Ints, loads: Floats, owner: Ints, u: Floats, predictors: Floats) -> None:
+    for slot in range(len(loads)):
+        load, predictor = loads[slot], predictors[owner[slot]]
+        for leaf in range(len(starts) - 1):
+            effect = u[slot, leaf]
+            for row in range(np.uint64(starts[leaf]), np.uint64(starts[leaf + 1])):
+                predictor[row] += load[row] * effect
 
 
 @compiled

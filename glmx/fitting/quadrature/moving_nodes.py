@@ -8,7 +8,7 @@ import numpy as np
 
 from glmx.arrays import Floats, Ints
 from glmx.fitting.density import DerivativeKernel
-from glmx.fitting.quadrature.modes import eliminate
+from glmx.fitting.quadrature.modes import Elimination
 from glmx.fitting.quadrature.posterior import Posterior
 
 
@@ -60,7 +60,7 @@ def row_adjoints(
     in_loads = -2 * np.einsum("efi,efi->ei", bent, second[:, owner])
     system = system.copy()
     system[:, 0] = in_modes + tree.rows_to_leaves(in_predictors[owner] * loads)
-    response = tree.leaves_to_rows(eliminate(tree, system).solution(tree))
+    response = tree.leaves_to_rows(Elimination(tree, system).solution)
     in_predictors += np.einsum("ei,eci->ci", response * loads, second)
     in_loads += response * out[kernel.first[owner]] + in_predictors[owner] * tree.leaves_to_rows(
         posterior.nodes.modes[-1]

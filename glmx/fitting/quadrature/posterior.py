@@ -9,8 +9,12 @@ from scipy import special
 from glmx.arrays import Floats
 from glmx.fitting.quadrature.modes import Elimination
 from glmx.fitting.quadrature.tree import Tree
+from glmx.jit import compiled
+from glmx.symbolic.special import exp, log
 
 Rule = tuple[Floats, Floats]
+# A node's log weight, against the heaviest node's, below which it counts as none. Products then never go subnormal.
+NO_WEIGHT = -600.0
 
 
 @functools.cache
@@ -32,7 +36,7 @@ class Nodes:
 
 def place_nodes(tree: Tree, modes: Floats, elimination: Elimination, rules: list[Rule]) -> Nodes:
     z = rules[0][0]
-    own_modes = [modes[: slot + 1, first] for slot, first in enumerate(tree.first_leaves)]
+    own_modes = [tree.at_groups(slot, modes[: slot + 1]) for slot in range(tree.n_slots)]
     paths = [(own_modes[0] + z / np.sqrt(elimination.pivots[0]))[None]]
     for slot in range(1, tree.n_slots):
         above, mode = tree.from_parents(slot, paths[-1]), own_modes[slot]
@@ -57,12 +61,12 @@ class Posterior:
         self.conditional: list[Floats] = []
         values = leaf_values
         for slot in reversed(range(tree.n_slots)):
-            terms = self.by_own_node(slot, values - 0.5 * nodes.paths[slot][slot] ** 2) + nodes.rules[slot][1]
-            top = terms.max(axis=1, keepdims=True)
-            weights = np.exp(terms - top)
-            total = weights.sum(axis=1, keepdims=True)
-            self.conditional.insert(0, weights / total)
-            values = tree.to_parents(slot, (top + np.log(total / np.sqrt(nodes.elimination.pivots[slot])))[:, 0])
+            shape = self.by_own_node(slot, values).shape
+            conditional, integrals = np.empty(shape), np.empty(shape[::2])
+            u, pivots = nodes.paths[slot][slot], nodes.elimination.pivots[slot]
+            _weigh(values, u, nodes.rules[slot][1], pivots, conditional, integrals)
+            self.conditional.insert(0, conditional)
+            values = tree.to_parents(slot, integrals)
         self.log_integrals: Floats = values[0]
         self.joint = [self.conditional[0]]
         for slot in range(1, tree.n_slots):
@@ -81,4 +85,82 @@ class Posterior:
 
     def average_out(self, slot: int, values: Floats) -> Floats:
         """The mean of (j, combination, group) over the slot's own node, given the nodes above."""
-        return np.einsum("jakg,akg->jag", self.by_own_node(slot, values), self.conditional[slot])
+        conditional = self.conditional[slot]
+        means = np.zeros((len(values), *conditional.shape[::2]))
+        _average(values, conditional, means)
+        return means
+
+    def spread(self, slot: int, values: Floats, means: Floats, weights: Floats) -> Floats:
+        """The sum of `weights` times the outer products of `values` about their `average_out`. Overwrites `values`."""
+        _deviate(values, means, np.sqrt(weights))
+        flat = values.reshape(len(values), -1)
+        return flat @ flat.T
+
+    def defect(self, slot: int, scores: Floats, loadings: Floats) -> float:
+        """How far the groups are, in sum, from E[u d(log density)/du] = -1, given the scores of the slot's loadings."""
+        u = self.nodes.paths[slot][slot]
+        return _defect(scores, loadings, u, self.joint[slot].reshape(u.shape))
+
+
+# In these loops a combination is `above * points + own`, and the innermost loop runs over groups.
+
+
+@compiled
+def _weigh(values: Floats, u: Floats, log_weights: Floats, pivots: Floats, weights: Floats, integrals: Floats) -> None:
+    n_above, points, n_groups = weights.shape
+    totals = np.empty(n_groups)
+    for above in range(n_above):
+        tops = integrals[above]
+        for g in range(n_groups):
+            tops[g], totals[g] = -np.inf, 0.0
+        for own in range(points):
+            terms, value, node = weights[above, own], values[above * points + own], u[above * points + own]
+            for g in range(n_groups):
+                terms[g] = value[g] - 0.5 * node[g] * node[g] + log_weights[own, 0]
+                tops[g] = terms[g] if terms[g] > tops[g] else tops[g]
+        for own in range(points):
+            terms = weights[above, own]
+            for g in range(n_groups):
+                terms[g] = exp(terms[g] - tops[g]) if terms[g] - tops[g] > NO_WEIGHT else 0.0
+                totals[g] += terms[g]
+        for g in range(n_groups):
+            tops[g] += log(totals[g] / np.sqrt(pivots[g]))
+            totals[g] = 1 / totals[g]
+        for own in range(points):
+            terms = weights[above, own]
+            for g in range(n_groups):
+                terms[g] *= totals[g]
+
+
+@compiled
+def _average(values: Floats, weights: Floats, means: Floats) -> None:
+    n_above, points, n_groups = weights.shape
+    for j in range(len(values)):
+        for k in range(n_above * points):
+            mean, value, weight = means[j, k // points], values[j, k], weights[k // points, k % points]
+            for g in range(n_groups):
+                mean[g] += weight[g] * value[g]
+
+
+@compiled
+def _deviate(values: Floats, means: Floats, scales: Floats) -> None:
+    n_above, points, n_groups = scales.shape
+    for j in range(len(values)):
+        for k in range(n_above * points):
+            mean, value, scale = means[j, k // points], values[j, k], scales[k // points, k % points]
+            for g in range(n_groups):
+                value[g] = scale[g] * (value[g] - mean[g])
+
+
+@compiled
+def _defect(scores: Floats, loadings: Floats, u: Floats, weights: Floats) -> float:
+    expected, total = np.zeros(u.shape[1]), 0.0
+    for k in range(len(u)):
+        for g in range(len(expected)):
+            expected[g] -= weights[k, g] * u[k, g] * u[k, g]
+        for j in range(len(loadings)):
+            for g in range(len(expected)):
+                expected[g] += weights[k, g] * loadings[j] * scores[j, k, g]
+    for g in range(len(expected)):
+        total += abs(expected[g] + 1)
+    return total

@@ -9,7 +9,8 @@ import numpy as np
 
 from glmx.arrays import Floats, Ints
 from glmx.fitting.problem import Effect
-from glmx.fitting.quadrature.loops import rows_by_leaf
+from glmx.fitting.quadrature.loops import group_leaves
+from glmx.fitting.sorting import sorted_by
 from glmx.formula.design import enclosing_levels
 
 
@@ -33,11 +34,12 @@ class Nesting:
 
     def trees(self, rows_each: int) -> Iterator[tuple[slice, Tree]]:
         """Runs of whole outermost groups with about so many rows: their leaves, and the tree over them."""
-        tops = _run_starts(self.levels[0])
-        jobs = max(1, round(len(self.rows) / rows_each))
-        edges = [*tops[_run_starts(self.starts[tops] * jobs // len(self.rows))], self.levels.shape[1]]
+        edges, jobs = [0, self.levels.shape[1]], round(len(self.rows) / rows_each)
+        if jobs > 1:
+            tops = _run_starts(self.levels[0])
+            edges[:1] = tops[_run_starts(self.starts[tops] * jobs // len(self.rows))]
         for begin, end in zip(edges, edges[1:]):
-            levels = np.repeat(self.levels[:, begin:end], self.sizes, axis=0)
+            levels = self.levels[:, begin:end].repeat(self.sizes, axis=0)
             yield slice(begin, end), Tree(levels, self.starts[begin : end + 1] - self.starts[begin])
 
 
@@ -48,20 +50,21 @@ def nesting(effects: Sequence[Effect]) -> Nesting | None:
     n_groups = [np.count_nonzero(own) for own in counts]
     order = sorted(range(len(effects)), key=n_groups.__getitem__)
     leaf_counts = counts[order[-1]]
-    levels = [np.flatnonzero(leaf_counts)]
+    levels = [leaf_counts.nonzero()[0]]
     for inner, outer in zip(order[::-1], order[-2::-1] if len(order) > 1 else ()):
         parent = enclosing_levels(codes[inner], len(counts[inner]), codes[outer])
         if parent is None:
             return None
         levels.append(parent[levels[-1]])
     table = np.array(levels[::-1])
+    keys = codes[order[-1]]
     if len(levels) > 1:
         table = table[:, np.lexsort(levels)]
-    starts = np.concatenate([[0], np.cumsum(leaf_counts[table[-1]])])
-    next_row = np.zeros(len(leaf_counts), dtype=np.int64)
-    next_row[table[-1]] = starts[:-1]
-    rows = np.empty(starts[-1], dtype=np.int64)
-    rows_by_leaf(np.require(codes[order[-1]], np.int64, ["C", "W"]), next_row, rows)
+        leaf_of_level = np.zeros(len(leaf_counts), dtype=np.uint32)
+        leaf_of_level[table[-1]] = np.arange(table.shape[1])
+        keys = leaf_of_level[keys]
+    starts, rows = np.zeros(table.shape[1] + 1, dtype=np.int64), sorted_by(keys, len(leaf_counts)).astype(np.intp)
+    leaf_counts[table[-1]].cumsum(out=starts[1:])
     sizes = tuple(effects[j].covariance.columns.shape[1] for j in order)
     return Nesting(tuple(order), sizes, table, rows, starts, len(set(n_groups)))
 
@@ -76,9 +79,11 @@ class Tree:
     def __init__(self, levels: Ints, starts: Ints) -> None:
         self.starts = starts
         self.n_slots, self.n_leaves = levels.shape
-        self.first_leaves = [_run_starts(own) for own in levels]
-        self._leaf_counts = [np.append(first[1:], self.n_leaves) - first for first in self.first_leaves]
-        self.share = np.array([np.repeat(1 / counts, counts) for counts in self._leaf_counts])
+        # For each slot and leaf: the first leaf of its group, and its share of the group.
+        self.heads, self.share = np.empty(levels.shape, np.int64), np.empty(levels.shape)
+        group_leaves(levels, self.heads, self.share)
+        leaves = np.arange(self.n_leaves)
+        self.first_leaves = [leaves[own == leaves] for own in self.heads]
         self._row_counts = starts[1:] - starts[:-1]
         # For each slot that splits the groups above it: each parent's first child, and its number of children.
         self._families: dict[int, tuple[Ints, Ints]] = {}
@@ -87,21 +92,28 @@ class Tree:
                 first = np.searchsorted(own, above)
                 self._families[slot] = first, np.diff(first, append=len(own))
 
+    def at_groups(self, slot: int, values: Floats) -> Floats:
+        """Of values by leaf, those at the first leaf of each group."""
+        first = self.first_leaves[slot]
+        return values if len(first) == self.n_leaves else values.take(first, axis=-1)
+
     def to_parents(self, slot: int, values: Floats) -> Floats:
         """Sums over the groups of `slot` within each group of the slot above."""
         return np.add.reduceat(values, self._families[slot][0], axis=-1) if slot in self._families else values
 
     def from_parents(self, slot: int, values: Floats) -> Floats:
-        return np.repeat(values, self._families[slot][1], axis=-1) if slot in self._families else values
+        return values.repeat(self._families[slot][1], axis=-1) if slot in self._families else values
 
     def leaves_to_tops(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.first_leaves[0], axis=-1) if self._families else values
 
     def tops_to_leaves(self, values: Floats) -> Floats:
-        return np.repeat(values, self._leaf_counts[0], axis=-1) if self._families else values
+        if not self._families:
+            return values
+        return values.repeat(np.diff(self.first_leaves[0], append=self.n_leaves), axis=-1)
 
     def rows_to_leaves(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.starts[:-1], axis=-1)
 
     def leaves_to_rows(self, values: Floats) -> Floats:
-        return np.repeat(values, self._row_counts, axis=-1)
+        return values.repeat(self._row_counts, axis=-1)

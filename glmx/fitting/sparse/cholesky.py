@@ -37,7 +37,7 @@ class Cholesky:
         if fill.n_tail:
             tail = fill.order[fill.n_head :]
             vectors[:, tail] = lapack.dpotrs(self._tail(self._values), vectors.take(tail, axis=1).T, lower=1)[0].T
-        _substitute_back(vectors, fill.order, fill.n_head, fill.targets, fill.sources, self._values)
+        _substitute_back(vectors, fill.order, fill.starts, fill.targets, self._values)
         return vectors
 
     def selected_inverse(self) -> Floats:
@@ -57,24 +57,33 @@ def solve_definite(matrix: Floats, right: Floats) -> tuple[Floats, Floats, int]:
 @compiled
 def accumulate(out: Floats, targets: Ints, values: Floats, sign: float, vectors: Floats, sources: Ints) -> None:
     """Adds `sign` times a sparse matrix times each row of `vectors`, an entry at a time."""
-    for k in range(len(out)):
-        into, vector = out[k], vectors[k]
+    for k in range(1, len(out), 2):
+        into, vector, beside, other = out[k - 1], vectors[k - 1], out[k], vectors[k]
+        for entry in range(len(targets)):
+            target, source, value = targets[entry], sources[entry], sign * values[entry]
+            into[target] += value * vector[source]
+            beside[target] += value * other[source]
+    if len(out) % 2:
+        into, vector = out[-1], vectors[-1]
         for entry in range(len(targets)):
             into[targets[entry]] += sign * values[entry] * vector[sources[entry]]
 
 
 @compiled
-def _substitute_back(vectors: Floats, order: Ints, n_head: int, targets: Ints, sources: Ints, values: Floats) -> None:
-    reciprocals = np.empty(vectors.shape[1])
-    for j in range(len(order)):
-        reciprocals[order[j]] = 1 / values[j] if j < n_head else 1.0
-    for k in range(len(vectors)):
-        vector = vectors[k]
-        for j in range(len(vector)):
-            vector[j] *= reciprocals[j]
-        for back in range(len(targets)):
-            entry = _u(len(targets) - 1 - back)
-            vector[sources[entry]] -= values[_u(n_head) + entry] * vector[targets[entry]]
+def _substitute_back(vectors: Floats, order: Ints, starts: Ints, targets: Ints, values: Floats) -> None:
+    n_head = len(starts) - 1
+    below = values[n_head:]
+    # Two right-hand sides at a time share the indices. The last of an odd number is its own partner.
+    for k in range(0, len(vectors), 2):
+        first, second = vectors[k], vectors[min(k + 1, len(vectors) - 1)]
+        for back in range(n_head):
+            j = _u(n_head - 1 - back)
+            own, reciprocal = order[j], 1 / values[j]
+            one, other = first[own] * reciprocal, second[own] * reciprocal
+            for entry in range(_u(starts[j]), _u(starts[j + _u(1)])):
+                one -= below[entry] * first[targets[entry]]
+                other -= below[entry] * second[targets[entry]]
+            first[own], second[own] = one, other
 
 
 @compiled

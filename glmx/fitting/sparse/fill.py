@@ -83,7 +83,7 @@ def _eliminate(low: Ints, high: Ints, starts: Ints, rows: Ints, lists: Ints, nex
     size = len(starts) - 1
     first_entry, child, seen = lists[0], lists[1], lists[2]
     sibling = np.empty(size, np.int32)
-    for entry in range(len(low)):
+    for entry in range(len(low) - 1, -1, -1):
         if low[entry] != high[entry]:
             next_entry[entry] = first_entry[low[entry]]
             first_entry[low[entry]] = entry
@@ -120,7 +120,7 @@ def _eliminate(low: Ints, high: Ints, starts: Ints, rows: Ints, lists: Ints, nex
 @compiled
 def _locate(low: Ints, high: Ints, starts: Ints, rows: Ints, n_tail: int) -> Ints:
     n_head = len(starts) - 1
-    places = np.empty(len(low), np.uint32)
+    places, left, one = np.empty(len(low), np.uint32), np.uint64(0), np.uint64(1)
     for entry in range(len(low)):
         column, row = low[entry], high[entry]
         if column >= n_head:
@@ -128,9 +128,12 @@ def _locate(low: Ints, high: Ints, starts: Ints, rows: Ints, n_tail: int) -> Int
         elif column == row:
             places[entry] = column
         else:
-            left, right = np.int64(starts[column]), starts[column + 1] - 1
-            while left < right:
-                middle = (left + right) >> 1
-                left, right = (middle + 1, right) if rows[middle] < row else (left, middle)
-            places[entry] = n_head + left
+            # Entries mostly come in order. The others are found by bisection.
+            left += one
+            if not (starts[column] <= left < starts[column + 1] and rows[left] == row):
+                left, length = np.uint64(starts[column]), np.uint64(starts[column + 1] - starts[column])
+                while length > 1:
+                    half = length >> one
+                    left, length = left + half * np.uint64(rows[left + half] <= row), length - half
+            places[entry] = np.uint64(n_head) + left
     return places

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from glmx.arrays import Floats, Ints
+from glmx.fitting.sorting import sorted_by
 from glmx.fitting.sparse.cholesky import accumulate
 from glmx.fitting.sparse.fill import Fill
 from glmx.formula.design import enclosing_levels
@@ -95,12 +96,16 @@ class Layout:
             cell_of_row = first.codes
             s_levels = t_levels = np.arange(first.n_levels)
         else:
-            keys = first.codes.astype(np.int64) * second.n_levels + second.codes
+            s_codes, t_codes = first.codes, second.codes
             if also is not None:
-                keys = np.append(keys, (also[s] * second.n_levels + also[t])[(also[s] >= 0) & (also[t] >= 0)])
-            cells, distinct = pd.factorize(keys)
-            cell_of_row = cells[: len(first.codes)].astype(np.uint32)
-            s_levels, t_levels = np.divmod(distinct, second.n_levels)
+                kept = (also[s] >= 0) & (also[t] >= 0)
+                s_codes, t_codes = (np.append(self.terms[k].codes, also[k][kept].astype(np.uint32)) for k in (s, t))
+            # In the order of elimination, cells are quick to place in the factor.
+            if first.n_levels >= second.n_levels:
+                cells, s_levels, t_levels = _cells(s_codes, first.n_levels, t_codes, second.n_levels)
+            else:
+                cells, t_levels, s_levels = _cells(t_codes, second.n_levels, s_codes, first.n_levels)
+            cell_of_row = cells[: len(first.codes)]
         start = self.pairs[-1].entries.stop if self.pairs else 0
         entries = slice(start, start + first.width * second.width * len(s_levels))
         self.pairs.append(
@@ -178,6 +183,24 @@ class Layout:
             accumulate(out, self._rows[k:], entries[k:], 1.0, vectors, self._columns[k:])
             accumulate(out, self._columns[k:], entries[k:], 1.0, vectors, self._rows[k:])
         return out
+
+
+def _cells(major: Ints, n_major: int, minor: Ints, n_minor: int) -> tuple[Ints, Ints, Ints]:
+    """Each row's cell among the sorted pairs of codes that occur, and each cell's two codes."""
+    rows = sorted_by(major, n_major, sorted_by(minor, n_minor))
+    cells, levels = np.empty(len(rows), np.uint32), np.empty((2, len(rows)), np.int64)
+    count = _number_cells(rows, major, minor, cells, levels)
+    return cells, levels[0, :count].copy(), levels[1, :count].copy()
+
+
+@compiled
+def _number_cells(rows: Ints, major: Ints, minor: Ints, cells: Ints, levels: Ints) -> int:
+    cell, a, b = -1, np.int64(-1), np.int64(-1)
+    for row in rows:
+        cell += (major[row] != a) | (minor[row] != b)
+        a, b = np.int64(major[row]), np.int64(minor[row])
+        cells[row], levels[0, cell], levels[1, cell] = cell, a, b
+    return cell + 1
 
 
 @compiled

@@ -96,10 +96,8 @@ class FreeFactor(Factor):
 def _inverse(blocks: Floats) -> Floats:
     if blocks.shape[1] == 1 and blocks.all():
         return 1 / blocks
-    try:
-        return np.linalg.inv(blocks)
-    except np.linalg.LinAlgError:
-        return np.linalg.pinv(blocks)
+    found = [lapack.dgesv(block, np.eye(len(block)))[2:] for block in blocks]
+    return np.linalg.pinv(blocks) if any(failed for _, failed in found) else np.array([own for own, _ in found])
 
 
 def absorb(system: System, products: Floats) -> tuple[Floats, Floats]:

@@ -16,7 +16,8 @@ import numpy as np
 
 from glmx.arrays import Floats
 from glmx.errors import GlmxError
-from glmx.fitting.linear import LinearFit, rows_by_size
+from glmx.fitting.linear import rows_by_size
+from glmx.fitting.linear_fit import LinearFit
 from glmx.fitting.products import compressed
 from glmx.inference.selections import ROWS, Rows
 

@@ -12,7 +12,7 @@ from glmx.arrays import Floats, Ints
 from glmx.errors import GlmxError
 from glmx.fitted import Fitted, FittedPiece
 from glmx.fitting.likelihood_solution import LikelihoodSolution
-from glmx.fitting.linear import LinearFit
+from glmx.fitting.linear_fit import LinearFit
 from glmx.formula import take
 from glmx.formula.design import enclosing_levels
 from glmx.inference.likelihood.refit import own_likelihood

@@ -13,7 +13,8 @@ from glmx.arrays import Floats, Ints
 from glmx.errors import GlmxError
 from glmx.families.base import At, Family
 from glmx.fitted import Fitted
-from glmx.fitting.linear import LinearFit, rows_by_size
+from glmx.fitting.linear import rows_by_size
+from glmx.fitting.linear_fit import LinearFit
 from glmx.formula import take
 from glmx.formula.design import Design, RandomTerm
 from glmx.inference.predictions.points import data_points, with_distribution

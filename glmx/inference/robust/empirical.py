@@ -9,7 +9,7 @@ from glmx.arrays import Floats, Ints
 from glmx.errors import GlmxError
 from glmx.fitted import Fitted, FittedPiece
 from glmx.fitting.likelihood_solution import LikelihoodSolution
-from glmx.fitting.linear import LinearFit
+from glmx.fitting.linear_fit import LinearFit
 from glmx.fitting.pseudo import LinearSolution, fit_linearised
 from glmx.inference.likelihood.refit import own_likelihood
 from glmx.inference.robust.sandwich import sandwich, with_size_correction

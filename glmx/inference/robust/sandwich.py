@@ -13,7 +13,8 @@ import pandas as pd
 
 from glmx.arrays import Floats, Ints
 from glmx.errors import GlmxError
-from glmx.fitting.linear import LinearFit, rows_by_size
+from glmx.fitting.linear import rows_by_size
+from glmx.fitting.linear_fit import LinearFit
 from glmx.formula.design import enclosing_levels
 from glmx.options import check_choice
 
