@@ -14,7 +14,7 @@ from glmx.fitted import Fitted
 from glmx.inference.choice import spelled_choices
 from glmx.inference.rows import with_exposure
 from glmx.jit import serial_blas
-from glmx.options import only_given
+from glmx.options import UnknownKeyword, only_given
 from glmx.specification import Specification
 from glmx.statsmodels_options import translate_options
 
@@ -150,6 +150,8 @@ class Results(Analysis):
         from glmx.inference.means import lsmeans
         from glmx.plots.means import LSMeans
 
+        if "adjust" in options:
+            raise UnknownKeyword("adjust= belongs to the comparisons, as in lsmeans('A').diffs(adjust='tukey').")
         return LSMeans(**vars(lsmeans(self.fitted, self.contract, term, by, at, **options)))
 
     # The bootstrap

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import inspect
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import glmx
+from glmx.specification import MODEL_OPTIONS
 
 PACKAGE = Path(glmx.__file__).parent
 PAGE = Path(__file__).parents[1] / "docs" / "architecture.md"
@@ -87,3 +89,10 @@ def test_a_plain_fit_loads_no_upper_layer():
     loaded = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout.split()
     heavy = {f"glmx.{name}" for name in ("bayes", "plots", "resampling", "sas", "simulation", "storage")}
     assert not (heavy | {"matplotlib", "joblib", "glmx.inference.means"}) & set(loaded)
+
+
+def test_fit_passes_on_every_option_with_its_default():
+    options = {name: own.default for name, own in inspect.signature(glmx.fit).parameters.items()}
+    fitting = {name: own.default for name, own in inspect.signature(glmx.GLMM.fit).parameters.items() if name != "self"}
+    assert options.keys() == {"formula", "data", "family", "link", *MODEL_OPTIONS, *fitting}
+    assert fitting.items() <= options.items()

@@ -121,3 +121,14 @@ def test_without_matplotlib_the_extra_is_named(monkeypatch):
 def test_bad_input_is_named(call, message):
     with pytest.raises(GlmxError, match=message):
         call(fit("poisson"))
+
+
+def test_a_fit_and_its_means_are_told_apart():
+    res = glmx.fit("y ~ a", {"y": [1, 2, 4, 3, 7, 9], "a": list("uuvvww")})
+    for plot in (glmx.plots.lsmeans, glmx.plots.interaction):
+        with pytest.raises(glmx.GlmxError, match="takes LS-means"):
+            plot(res)
+    with pytest.raises(glmx.GlmxError, match="what glmx.fit returns"):
+        glmx.plots.forest(res.lsmeans("a"))
+    with pytest.raises(TypeError, match=r"diffs\(adjust"):
+        res.lsmeans("a", adjust="tukey")

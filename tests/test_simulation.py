@@ -118,3 +118,10 @@ def test_a_plan_at_the_estimates_draws_what_the_fit_draws(name):
 def test_bad_plans(change, message):
     with pytest.raises(GlmxError, match=message):
         Plan("y ~ trt + (1|block)", BLOCKS, **{"means": "mean", "cov_re": {"block": 1}, "scale": 1} | change)
+
+
+def test_a_plan_can_hold_a_variance():
+    layout = pd.DataFrame({"x": np.tile([0.0, 1.0], 12), "g": np.arange(24) // 4})
+    plan = Plan("y ~ x + (1|g)", layout, params={"Intercept": 0, "x": 1}, cov_re={"g": 0.4}, scale=1, hold=[0.4, None])
+    found = plan.power(3, seed=1, n_jobs=1, test=lambda res: res.covparms.loc["var(g)", "estimate"])
+    np.testing.assert_allclose(found.p_values, 0.4)

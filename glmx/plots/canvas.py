@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from glmx.analysis import Analysis
 from glmx.arrays import Floats
 from glmx.errors import GlmxError, suggestion
 
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from glmx.analysis import Analysis
 
 GREY = "0.55"
 MARKERS = "osD^vP*X"
@@ -134,7 +134,10 @@ def several(fits: Analysis | Mapping[Any, Analysis] | Sequence[Analysis], alone:
         fits = {f"Model {j + 1}": res for j, res in enumerate(fits)}
     if isinstance(fits, Mapping) and not fits:
         raise GlmxError("There is no fit to plot. Give one, or a dict of them by name.")
-    return dict(fits) if isinstance(fits, Mapping) else {alone: fits}
+    named = dict(fits) if isinstance(fits, Mapping) else {alone: fits}
+    for res in (res for res in named.values() if not isinstance(res, Analysis)):
+        raise GlmxError(f"This plot takes what glmx.fit returns, or a dict of those, not a {type(res).__name__}.")
+    return named
 
 
 def variables(res: Analysis) -> tuple[pd.DataFrame, list[str], set[str]]:

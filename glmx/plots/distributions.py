@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from glmx.analysis import Analysis
 from glmx.arrays import Floats
 from glmx.errors import GlmxError
 from glmx.formula.table import as_floats
@@ -18,7 +19,6 @@ from glmx.plots import canvas
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from glmx.analysis import Analysis
 
 # Large data need few replicates for a steady picture.
 MOST_DRAWS = 2_000_000
@@ -40,7 +40,7 @@ def histogram(source: Any, bins: int = 20, *, n: int = 200, seed: Any = 0, ax: A
     `source` is a vector, or a fit, which adds what `n` simulations from it expect.
     """
     check_whole("bins", bins, 2, MOST_BINS)
-    if hasattr(source, "fitted"):
+    if isinstance(source, Analysis):
         y, counts, name = canvas.observed(source), frequencies(source.fitted.design), source.model.endog_names
         simulated, levels = _replicates(source, n, seed).ravel(), source.fitted.design.response.levels
     else:

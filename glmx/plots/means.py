@@ -33,6 +33,8 @@ class LSMeans(Means):
 
 def _values(means: Means, scale: str) -> Floats:
     """(mean, 3): the estimate and its limits. The table's labels come first, so a factor may share a column's name."""
+    if not isinstance(means, Means):
+        raise GlmxError(f"This plot takes LS-means, such as res.lsmeans('A'), not a {type(means).__name__}.")
     check_choice("scale", scale, COLUMNS)
     table = means.table.iloc[:, means.labels.shape[1] :]
     values = table[COLUMNS[scale]].to_numpy(dtype=float, copy=True)
@@ -116,12 +118,12 @@ def _mark(ax: Axes, x: float, values: Floats, letters: str, lost: bool, stacked:
 
 def interaction(means: Means, x: str | None = None, scale: str = "response", *, ax: Axes | None = None) -> Axes:
     """Means of two or more factors along `x`, by default the first, with a line for each level of the others."""
+    values = _values(means, scale)
     if means.labels.shape[1] < 2:
         raise GlmxError('An interaction plot needs the means of two factors, such as res.lsmeans("A:B").')
     x = (*means.term, *means.by)[0] if x is None else x
     if x not in means.labels:
         raise GlmxError(f"These means have no factor {x!r}. {suggestion(x, list(means.labels))}")
-    values = _values(means, scale)
     places, ticks, series, names = _dodged(means, [x], 0.2)
     ax, entries = canvas.axes(ax, (7.2, 4.6)), {}
     for j, name in enumerate(names):
