@@ -33,7 +33,7 @@ def own_likelihood(solution: LikelihoodSolution) -> Likelihood:
 
 def refit(fitted: Fitted, solution: Solution, design: Design) -> Solution:
     """By the same method, except that REML gives way to ML, under which fixed effects can be compared."""
-    return solve(solution.problem.family, design, {"reml": "ml"}.get(solution.method, solution.method), fitted.settings)
+    return solve(solution.problem.family, design, {"reml": "ml"}.get(solution.method, solution.engine), fitted.settings)
 
 
 def unrestricted(part: Part) -> Solution:

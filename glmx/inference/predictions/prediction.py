@@ -102,13 +102,18 @@ class Prediction:
     def notes(self) -> pd.Series:
         """For each row, why it has no value or is not what it may seem; empty text otherwise."""
         notes = np.full(len(self.index), "", dtype=object)
-        for name, new in self._new_levels.items():
-            notes[new] += f"new or missing {name}; "
-        notes[~self._passes("finite")] += "separated, so no Wald error; "
-        value = self._quantity.value
-        notes[np.isnan(value if value.ndim == 1 else value[:, 0])] = "a missing value or an empty cell; "
-        notes[np.isnan(self._blank)] = "not estimable; "
-        return pd.Series(notes, self.index, dtype=str, name="note").str.removesuffix("; ")
+        for rows, note in self._noted():
+            notes[rows] = [f"{earlier}; {note}" if earlier else note for earlier in notes[rows]]
+        return pd.Series(notes, self.index, dtype=str, name="note")
+
+    def _noted(self) -> list[tuple[Bools, str]]:
+        value, lost = self._quantity.value, np.isnan(self._blank)
+        missing = np.isnan(value if value.ndim == 1 else value[:, 0]) & ~lost
+        cautions = [(new, f"new or missing {name}") for name, new in self._new_levels.items()]
+        cautions.append((~self._passes("finite"), "separated, so no Wald error"))
+        found = [(rows & ~lost & ~missing, note) for rows, note in cautions]
+        found += [(missing, "a missing value or an empty cell"), (lost, "not estimable")]
+        return [(rows, note) for rows, note in found if rows.any()]
 
     def warn(self) -> None:
         """Say what a bare series of predictions cannot show."""
@@ -214,8 +219,7 @@ class Prediction:
         columns = {"mean": self.predicted, "mean_se": self._se, "mean_ci_lower": lower, "mean_ci_upper": upper}
         if obs:
             columns |= {f"obs_ci_{end}": values for end, values in self.prediction_interval(alpha).items()}
-        notes = self.notes
-        table = ResultFrame(self._table(columns | {"df": self.df} | ({"note": notes} if (notes != "").any() else {})))
+        table = ResultFrame(self._table(columns | {"df": self.df} | ({"note": self.notes} if self._noted() else {})))
         table.columns.name = self._name
         return table
 
