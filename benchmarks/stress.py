@@ -17,9 +17,9 @@ import pandas as pd
 from scipy import optimize, special
 
 import glmx
-from glmx.fitted import Fitted
 from glmx.fitting.crossproducts import fit_crossproducts
 from glmx.fitting.marginal import fit_marginal
+from glmx.fitting.methods import solve
 
 UNIT_LINKS = ["logit"] * 3 + ["probit", "cloglog", "loglog"]
 COUNT_LINKS = ["log"] * 6 + ["sqrt", "identity"]
@@ -154,8 +154,9 @@ def restart_gain(res: glmx.Results, seed: int) -> float:
         return fit_marginal(linear.model).loglik - linear.loglik
     starts = [s.x.clip(-8, 8) if s.unbounded is not None else s.x for s in solutions]
     starts = [x + 0.3 * rng.normal(size=len(x)) for x in starts]
-    again = Fitted(fitted.family, fitted.design, fitted.settings, starts)
-    return again.loglik - fitted.loglik if again.converged else 0.0
+    again = [solve(s.problem.family, s.problem.design, s.engine, fitted.settings, x) for s, x in zip(solutions, starts)]
+    # Different approximations have different likelihoods.
+    return sum(a.loglik - s.loglik for a, s in zip(again, solutions) if a.converged and a.engine == s.engine)
 
 
 def brute_force(res: glmx.Results) -> float:

@@ -14,11 +14,13 @@ from glmx.errors import GlmxError
 from glmx.families.links import Link, get_link
 from glmx.formula.design import Design, Response
 from glmx.symbolic import functions as f
-from glmx.symbolic.expression import Value, symbol
+from glmx.symbolic.expression import Value, derivative, symbol
 
 # Where a distribution is evaluated: each part's linear predictor by name ("mean"; "dispersion", the log of the
 # scale; "zero"; "one"), and "trials" for a binomial response. Values are arrays that broadcast, or expressions.
 At = Mapping[str, Value]
+# Against exact integrals of low counts, larger weights of an edge in `curvature` shrank the variances.
+WALL = 0.05
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,19 @@ class Family(sm_families.Family):
             f.log(side * (at["mean"] - end)) for side, end in zip((1, -1), self.predictor_range) if np.isfinite(end)
         ]
         return sum(edges) if edges else None
+
+    def curvature(self, y: Value, at: At) -> Value:
+        """Positive, and near minus the log density's second derivative in the mean's predictor on average.
+
+        It is infinite on an edge where the row's density does not vanish. `at` holds symbols.
+        """
+        inside = y * (at["trials"] - y) if self.response_kind == "binomial" else y
+        walls = sum(WALL / (at["mean"] - end) ** 2 for end in self.predictor_range if np.isfinite(end))
+        return self.information(y, at) + f.where(inside, 0.0, walls)
+
+    def information(self, y: Value, at: At) -> Value:
+        """A row's expected information on the mean's predictor."""
+        return derivative(self.mean(at), "mean") ** 2 / self.var(at)
 
     def limit_note(self, part: str, where: str) -> str:
         """What to say when a part runs off to its limit; nothing if that is ordinary separation."""

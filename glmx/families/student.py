@@ -13,7 +13,7 @@ from glmx.families.base import At
 from glmx.families.normal import Normal
 from glmx.formula.design import Response
 from glmx.symbolic import functions as f
-from glmx.symbolic.expression import Value
+from glmx.symbolic.expression import Value, derivative
 
 
 class StudentT(Normal):
@@ -47,6 +47,9 @@ class StudentT(Normal):
 
     def var(self, at: At) -> Value:
         return f.exp(at["dispersion"]) * (self.df / (self.df - 2) if self.df > 2 else math.inf)
+
+    def information(self, y: Value, at: At) -> Value:
+        return derivative(self.mean(at), "mean") ** 2 * f.exp(-at["dispersion"]) * ((self.df + 1) / (self.df + 3))
 
     def cdf(self, y: Floats, at: At) -> Floats:
         return special.stdtr(self.df, (y - self.mean(at)) * np.exp(-at["dispersion"] / 2))

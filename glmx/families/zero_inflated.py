@@ -56,6 +56,11 @@ class ZeroInflated(Family):
     def var(self, at: At) -> Value:
         return f.expit_complement(at["zero"]) * (self.counts.var(at) + f.expit(at["zero"]) * self.counts.mean(at) ** 2)
 
+    def information(self, y: Value, at: At) -> Value:
+        """The count's, times the chance that the row is not an extra zero."""
+        counted = f.where(y, 1.0, f.expit(self.counts.log_density(y, at) - at["zero"]))
+        return counted * self.counts.information(y, at)
+
     def quantities(self, at: At) -> dict[str, Value]:
         return super().quantities(at) | {"mu": self.counts.mean(at), "zero": f.expit(at["zero"])}
 

@@ -23,17 +23,18 @@ from glmx.symbolic.expression import (
     summands,
     symbol,
 )
+from glmx.symbolic.functions import log_expit
 from glmx.symbolic.kernel import Kernel
 
 
 class DerivativeKernel(Kernel):
     """Output 0 is the log density; `first[a]`, `second[a, b]` and `third[a, b, c]` say which output is which."""
 
-    def __init__(self, plan: _Plan, random: tuple[int, ...]) -> None:
+    def __init__(self, plan: _Plan, random: tuple[int, ...], order: int = 3) -> None:
         m = len(plan.predictors)
-        self.first, self.second, self.third = (np.zeros((m,) * order, dtype=np.int64) for order in (1, 2, 3))
+        self.first, self.second, self.third = (np.zeros((m,) * k, dtype=np.int64) for k in (1, 2, 3))
         outputs = [plan.varying]
-        for table in (self.first, self.second, self.third):
+        for table in (self.first, self.second, self.third)[:order]:
             for index in itertools.combinations_with_replacement(range(m), table.ndim):
                 if table.ndim < 3 or sum(a in random for a in index) >= 2:
                     for permutation in itertools.permutations(index):
@@ -127,7 +128,7 @@ class Density:
 
     @classmethod
     def of(cls, family: Family, predictors: tuple[str, ...], inputs: dict[str, Value]) -> Density:
-        """`inputs` has "y", and may have "trials", "weight", "softness" and "barrier", which multiplies the slack."""
+        """`inputs` has "y", and may have "trials", "weight", and those of `_plan_for`, which alter the density."""
         plan = cls._plan_for(family, predictors, tuple(inputs))
         *columns, constant = evaluate(
             [*plan.columns, plan.constant * (symbol("weight") if plan.weighted else 1)], inputs
@@ -145,8 +146,13 @@ class Density:
         at = {"trials": 1.0} | {name: symbol(name) for name in predictors + inputs}
         soft = "softness" in inputs
         log_density = softened_log_density(family, at) if soft else family.fitting_log_density(at["y"], at)
-        if "barrier" in inputs:
+        if "log_reach" in inputs:
+            # This barrier levels off, since heavy tails would let a logarithm push the means to infinity.
+            log_density += at["barrier"] * log_expit(family.log_slack(at) - at["log_reach"])  # type: ignore[operator]
+        elif "barrier" in inputs:
             log_density += at["barrier"] * family.log_slack(at)  # type: ignore[operator]
+        if "leverage" in inputs:
+            log_density -= 0.5 * at["leverage"] * family.curvature(at["y"], at)  # type: ignore[operator]
         return _plan(log_density, predictors, "weight" in inputs)
 
     def kernel(self, random: tuple[int, ...] = ()) -> DerivativeKernel:
@@ -155,6 +161,10 @@ class Density:
         Call it as `kernel(density.data, predictors)`. Kernels do not pickle: ask again rather than keep one.
         """
         return _kernel(self._own_plan, random)
+
+    def value_kernel(self) -> DerivativeKernel:
+        """Without derivatives."""
+        return _kernel(self._own_plan, (), 0)
 
     @functools.cached_property
     def _own_plan(self) -> _Plan:

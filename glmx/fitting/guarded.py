@@ -20,8 +20,12 @@ def barrier_weights(problem: Problem) -> Floats:
     return 1 / np.min(counts, axis=0)
 
 
-@np.errstate(all="ignore")
 def guarded_mode(problem: Problem, x: Floats) -> tuple[Joint, Expansion]:
+    return guarded_mode_or_none(problem, x) or refuse_without_mode()
+
+
+@np.errstate(all="ignore")
+def guarded_mode_or_none(problem: Problem, x: Floats) -> tuple[Joint, Expansion] | None:
     """Under a weak barrier if the link's domain has an edge."""
     unit = predictor_unit(problem.family, problem.design.response)
     if problem.family.has_edge:
@@ -34,15 +38,21 @@ def guarded_mode(problem: Problem, x: Floats) -> tuple[Joint, Expansion]:
         joint = Joint(problem, density=density)
         if mode := joint.mode(at, starts):
             starts, found = [mode.rows.u], (joint, mode) if at is x or np.array_equal(at, x) else None
-    return found or refuse_without_mode()
+    return found
+
+
+def sized(problem: Problem) -> Floats:
+    """1 for each parameter that grows in proportion to the mean's random effects, and 0 for the others."""
+    mask = np.zeros(problem.n_parameters)
+    for effect in problem.effects:
+        mask[effect.parameters] = effect.covariance.proportional * (problem.predictors[effect.predictor].name == "mean")
+    return mask
 
 
 def proportional(problem: Problem) -> Floats:
-    """1 for each parameter that grows in proportion to the mean's predictor, and 0 for the others."""
-    mask = np.zeros(problem.n_parameters)
+    """The same, for the mean's whole predictor."""
+    mask = sized(problem)
     mask[problem.blocks["mean"].coefficients] = 1
-    for effect in problem.effects:
-        mask[effect.parameters] = effect.covariance.proportional * (problem.predictors[effect.predictor].name == "mean")
     return mask
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from glmx.arrays import Floats, Ints
 from glmx.errors import GlmxError
+from glmx.fitting.density import Density
 from glmx.fitting.fixed import weighted_cross_products
 from glmx.fitting.laplace_joint import Expansion, Joint, refuse_without_mode
 from glmx.fitting.newton import Optimum, Point, information_along_axes
@@ -24,7 +25,7 @@ PRECISE_ROWS = 1e5
 
 
 @dataclass(frozen=True)
-class _Slopes:
+class Slopes:
     """The approximation, and its derivatives in each row's predictors and in L, all through the mode."""
 
     value: float
@@ -38,12 +39,12 @@ class Laplace:
 
     exact_information = False
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, density: Density | None = None) -> None:
         for effect in problem.effects:
             if (term := effect.covariance.term).structure == "t":
                 raise GlmxError(f'The Student-t effects of {term.name} need quadrature. Use method="quad".')
         self.problem = problem
-        self.joint = Joint(problem, third_order=True)
+        self.joint = Joint(problem, third_order=True, density=density)
         self._x = np.empty(0)
         self._last: Expansion | None = None
         # How the mode moved with each parameter, where that was last worked out.
@@ -113,9 +114,10 @@ class Laplace:
         of_effect = np.concatenate(
             [np.repeat([holder], term.width, 0).ravel() for holder, term in zip(holders, layout.terms)]
         )
-        values: Floats = np.bincount(codes, mode.rows.out[0] + joint.density.constant, count)
+        log_densities, log_pivots = self._terms(mode)
+        values: Floats = np.bincount(codes, log_densities + joint.density.constant, count)
         values -= np.bincount(of_effect, mode.rows.u**2, count) / 2
-        values -= np.bincount(of_effect[layout.fill.order], mode.system.log_pivots(), count) / 2
+        values -= np.bincount(of_effect[layout.fill.order], log_pivots, count) / 2
         in_columns = [
             np.bincount(codes, own * column, count)
             for own, predictor in zip(slopes.in_rows, self.problem.predictors)
@@ -124,6 +126,10 @@ class Laplace:
         shares = mode.factor.gradient_by_level(slopes.outers)
         in_free = [np.bincount(holder, column, count) for holder, share in zip(holders, shares) for column in share.T]
         return values, np.vstack([joint.selection.T @ np.reshape(in_columns, (-1, count)), in_free]).T
+
+    def _terms(self, mode: Expansion) -> tuple[Floats, Floats]:
+        """The rows' log densities, and the terms of the log-determinant."""
+        return mode.rows.out[0], mode.system.log_pivots()
 
     def _holders(self, t: int, outer: int) -> Ints:
         holders = self.joint.layout.enclosing(t, outer)
@@ -153,7 +159,7 @@ class Laplace:
             self._x, self._last = x.copy(), mode
         return mode
 
-    def _slopes(self, mode: Expansion) -> _Slopes:
+    def _slopes(self, mode: Expansion) -> Slopes:
         joint, factor, system, out = self.joint, mode.factor, mode.system, mode.rows.out
         kernel = joint.kernel
         # The determinant depends on each row's predictors through its weights.
@@ -177,12 +183,12 @@ class Laplace:
         outers = factor.outers(np.array([joint.from_rows(in_rows), mode.score]), np.array([mode.rows.u, adjoint]))
         outers += system.determinant_slope()
         value = mode.rows.value + joint.constant + (mode.decrement - system.log_determinant) / 2 + pull @ mode.step
-        return _Slopes(float(value), in_rows, outers, factor.total(outers))
+        return Slopes(float(value), in_rows, outers, factor.total(outers))
 
-    def _gradient(self, mode: Expansion, slopes: _Slopes) -> Floats:
+    def _gradient(self, mode: Expansion, slopes: Slopes) -> Floats:
         return np.concatenate([self.joint.in_coefficients(slopes.in_rows), mode.factor.gradient(slopes.in_factor)])
 
-    def _approximate(self, mode: Expansion, slopes: _Slopes) -> Floats:
+    def _approximate(self, mode: Expansion, slopes: Slopes) -> Floats:
         """The average information of the working linear model. It also gives the drift of the mode."""
         joint, factor, system, out = self.joint, mode.factor, mode.system, mode.rows.out
         second, columns = joint.kernel.second, [predictor.matrix.T for predictor in self.problem.predictors]
@@ -201,7 +207,7 @@ class Laplace:
         free = factor.information((average - shared) / 2, slopes.in_factor) + shared
         return np.concatenate([np.concatenate([fixed, cross], axis=1), np.concatenate([cross.T, free], axis=1)])
 
-    def _changes(self, x: Floats, mode: Expansion, slopes: _Slopes, batch: Ints, steps: Floats) -> Floats:
+    def _changes(self, x: Floats, mode: Expansion, slopes: Slopes, batch: Ints, steps: Floats) -> Floats:
         """The change of the gradient for a step in each parameter of `batch`."""
         joint = self.joint
         assert self._drift is not None

@@ -20,6 +20,8 @@ TOLERANCE = 1e-12
 # Below this a step is safe, and its gain may be lost in rounding.
 NEAR = 1e-6
 MAX_STEPS = 200
+# If this share of a step already leaves the link's domain, the mode is on its edge.
+JAMMED = 1e-7
 
 
 @dataclass(frozen=True)
@@ -177,6 +179,8 @@ class Joint:
             if trial.value - rows.value >= 0.01 * length * here.decrement - slack:
                 break
             length *= 0.5 if trial.value > -np.inf else 0.25
+            if length < JAMMED and trial.value == -np.inf and self.problem.family.has_edge:
+                return None
         else:
             return None
         # The substitute weights overstate the curvature, so their steps fall short.

@@ -25,6 +25,9 @@ ROUNDING = 100.0
 class LikelihoodSolution(Solution):
     """`x` is the whole parameter vector, and `joint_covariance` its covariance."""
 
+    # Whether more points of its quadrature rule would still move the log-likelihood.
+    rough = False
+
     def __init__(
         self,
         problem: Problem,
@@ -33,11 +36,13 @@ class LikelihoodSolution(Solution):
         optimum: Optimum,
         notes: tuple[str, ...] = (),
         qpoints: int | None = None,
+        information: Floats | None = None,
     ) -> None:
+        """`information` stands in for the likelihood's own, where the maximum is on a corner."""
         self.problem, self.method, self.likelihood, self.qpoints = problem, method, likelihood, qpoints
         self.loglik, self.converged, self.iterations = float(optimum.point.value), optimum.converged, optimum.iterations
         self.x = optimum.x.copy()
-        information = optimum.point.information
+        given, information = information is not None, optimum.point.information if information is None else information
         self._at_boundary = []
         for effect in problem.effects:
             own = effect.parameters
@@ -46,7 +51,7 @@ class LikelihoodSolution(Solution):
             mask, said = effect.covariance.at_boundary(self.x[own])
             self._at_boundary.append(mask)
             notes += tuple(said)
-        if optimum.point.finite and not likelihood.exact_information:
+        if optimum.point.finite and not (given or likelihood.exact_information):
             information = likelihood.information(self.x)
         # The slope at a corner holds that parameter there, whatever the curvature.
         held = corners(problem.placed, len(self.x)) & (self.x == 0)

@@ -17,7 +17,7 @@ from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting, Quadrature
 from glmx.fitting.quadrature.edge import EdgeQuadrature, reaches_edge
 from glmx.fitting.quadrature.limits import ROUGH, STABLE, affordable, first_points, more_points
-from glmx.fitting.starts import start_coefficients, start_with_effects
+from glmx.fitting.starts import predictor_unit, start_coefficients, start_with_effects
 
 if TYPE_CHECKING:
     from glmx.fitting.laplace import Laplace
@@ -42,7 +42,7 @@ def fit_fixed(problem: Problem, start: Floats | None, maxiter: int) -> Likelihoo
         return LikelihoodSolution(problem, "ml", likelihood, optimum)
     # Newton's method jams at a maximum on the edge of the link's domain. An ever weaker barrier slides along it.
     for barrier in BARRIERS:
-        inside = FixedLikelihood(problem, problem.density_with(barrier=barrier))
+        inside = _with_barrier(problem, barrier)
         optimum = maximize(inside.evaluate, x, tolerance=1e-2 * barrier, max_iterations=maxiter)
         x = optimum.x if inside.evaluate(optimum.x).finite else optimum.x - optimum.step
     point = likelihood.evaluate(x)
@@ -51,13 +51,18 @@ def fit_fixed(problem: Problem, start: Floats | None, maxiter: int) -> Likelihoo
     return LikelihoodSolution(problem, "ml", likelihood, optimum, (problem.family.edge_note(),) if on_edge else ())
 
 
+def _with_barrier(problem: Problem, weight: float) -> FixedLikelihood:
+    reach = predictor_unit(problem.family, problem.design.response)
+    return FixedLikelihood(problem, problem.density_with(barrier=weight, log_reach=np.log(reach)))
+
+
 def rough_coefficients(problem: Problem) -> Floats:
     """A few steps toward the fit without random effects."""
     likelihood = FixedLikelihood(problem)
     x, first = start_coefficients(likelihood)
     if problem.family.has_edge:
         # Keep clear of the edge, to leave the random effects room.
-        likelihood = FixedLikelihood(problem, problem.density_with(barrier=0.5))
+        likelihood = _with_barrier(problem, 0.5)
         first = likelihood.evaluate(x)
     optimum = maximize(likelihood.evaluate, x, tolerance=1 + 1e-4 * problem.n_rows, max_iterations=12, first=first)
     return optimum.x
@@ -71,17 +76,22 @@ def fit_laplace(problem: Problem, start: Floats | None, maxiter: int) -> Likelih
     from glmx.fitting.laplace import Laplace
 
     likelihood = Laplace(problem)
-    optimum = _climb_laplace(likelihood, start, maxiter)
-    return LikelihoodSolution(problem, "laplace", likelihood, optimum, _poor_approximation_notes(problem, optimum.x))
+    x = default_start(problem) if start is None else start
+    return laplace_solution(likelihood, _climb_laplace(likelihood, x, maxiter, search=start is None))
 
 
-def _climb_laplace(likelihood: Laplace, start: Floats | None, maxiter: int) -> Optimum:
+def laplace_solution(likelihood: Laplace, optimum: Optimum, notes: tuple[str, ...] = ()) -> LikelihoodSolution:
+    notes += _poor_approximation_notes(likelihood.problem, optimum.x)
+    return LikelihoodSolution(likelihood.problem, "laplace", likelihood, optimum, notes)
+
+
+def _climb_laplace(likelihood: Laplace, x: Floats, maxiter: int, search: bool) -> Optimum:
+    """With `search`, also from other correlations."""
     climb = partial(likelihood.maximize, tolerance=1e-8, max_iterations=maxiter)
-    x = default_start(likelihood.problem) if start is None else start
     first = climb(x)
     # A climb that jams on the edge of the link's domain does so whatever the correlations start at.
     jammed = not first.converged and likelihood.problem.family.has_edge
-    return highest_peak(climb, x, first, likelihood.problem.placed) if start is None and not jammed else first
+    return highest_peak(climb, x, first, likelihood.problem.placed) if search and not jammed else first
 
 
 def _poor_approximation_notes(problem: Problem, x: Floats) -> tuple[str, ...]:
@@ -106,12 +116,12 @@ def fit_quadrature(
 ) -> LikelihoodSolution:
     """With so many points or, if None, with enough and no fewer than `least`."""
     likelihood = Quadrature(problem, nesting, points or least or first_points(nesting))
-    x = default_start(problem) if start is None else start
+    x = first = default_start(problem) if start is None else start
     if start is None and has_peaks(problem.placed):
         from glmx.fitting.laplace import Laplace
 
         # The approximation finds the highest peak at far less cost. Every bound is stationary, so move off it.
-        peak = _climb_laplace(Laplace(problem), None, maxiter)
+        peak = _climb_laplace(Laplace(problem), x, maxiter, search=True)
         x = peak.x + 0.02 * (x - peak.x) if peak.converged else x
     if points is None and reaches_edge(problem, nesting):
         return _fit_near_edge(likelihood, x, maxiter)
@@ -120,9 +130,15 @@ def fit_quadrature(
         from glmx.fitting.sharp import SharpQuadrature
 
         sharp = SharpQuadrature(problem, nesting, points or first_points(nesting))
-        if (near := _climb_laplace(sharp.laplace, start, maxiter)).point.finite:
+        if (near := _climb_laplace(sharp.laplace, first, maxiter, start is None)).point.finite:
             likelihood, (optimum, notes) = sharp, climb_quadrature(sharp, near.x, points is None, maxiter)
-    return LikelihoodSolution(problem, "quad", likelihood, optimum, notes, likelihood.points)
+    return _quadrature_solution(likelihood, optimum, notes)
+
+
+def _quadrature_solution(likelihood: Quadrature, optimum: Optimum, notes: tuple[str, ...]) -> LikelihoodSolution:
+    solution = LikelihoodSolution(likelihood.problem, "quad", likelihood, optimum, notes, likelihood.points)
+    solution.rough = bool(notes)
+    return solution
 
 
 def _fit_near_edge(likelihood: Quadrature, x: Floats, maxiter: int) -> LikelihoodSolution:
@@ -133,8 +149,7 @@ def _fit_near_edge(likelihood: Quadrature, x: Floats, maxiter: int) -> Likelihoo
     likelihood.points = edge.points
     is_clear = rough.converged and abs(likelihood.value(rough.x) - edge.value(rough.x)) < STABLE / 10
     chosen = likelihood if is_clear else edge
-    optimum, notes = climb_quadrature(chosen, rough.x if rough.converged else x, True, maxiter)
-    return LikelihoodSolution(problem, "quad", chosen, optimum, notes, chosen.points)
+    return _quadrature_solution(chosen, *climb_quadrature(chosen, rough.x if rough.converged else x, True, maxiter))
 
 
 def climb_quadrature(

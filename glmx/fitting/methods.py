@@ -119,6 +119,10 @@ def solve(
         first_points, start = start.points, start.on(problem)
     if not has_effects:
         return fit_fixed(problem, start, settings.maxiter)
+    if method == "adjusted":
+        from glmx.fitting.rescue import fit_adjusted
+
+        return fit_adjusted(problem, start, settings.maxiter)
     tree = None if method == "laplace" else nesting(problem.effects)
     obstacle = "" if method == "laplace" else _obstacle_to_quadrature(problem, tree, settings.qpoints, method == "auto")
     if any(effect.covariance.term.structure == "t" for effect in problem.effects):
@@ -128,6 +132,11 @@ def solve(
             raise GlmxError(f"A t intercept needs quadrature, which cannot fit this model: {obstacle}. Write (1|g).")
         return fit_student_intercept(problem, tree, settings.qpoints and int(settings.qpoints), start, settings.maxiter)
     if obstacle and method == "quad":
+        from glmx.fitting.panels.fit import suits_chain
+        from glmx.fitting.rescue import fit_chain
+
+        if tree is not None and not settings.qpoints and suits_chain(problem):
+            return fit_chain(problem, tree, start, settings.maxiter)
         raise GlmxError(f"Quadrature cannot fit this model: {obstacle}. Use method='laplace' or method='rspl'.")
     if tree is None or obstacle or settings.qpoints == 1:
         fit = partial(fit_laplace, problem, maxiter=settings.maxiter)
@@ -135,11 +144,11 @@ def solve(
         points = settings.qpoints and int(settings.qpoints)
         fit = partial(fit_quadrature, problem, tree, points, maxiter=settings.maxiter, least=first_points)
     solution = with_restarts(fit, problem) if start is None else fit(start)
-    if solution.converged or settings.qpoints:
+    if (solution.converged and not solution.rough) or settings.qpoints:
         return solution
     from glmx.fitting.rescue import rescued
 
-    return rescued(solution, tree, start, method, settings.maxiter)
+    return rescued(solution, tree, start, settings.maxiter)
 
 
 def _obstacle_to_quadrature(problem: Problem, tree: Nesting | None, points: int | None, automatic: bool) -> str:

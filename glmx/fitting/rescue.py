@@ -2,21 +2,125 @@
 
 from __future__ import annotations
 
-from glmx.arrays import Floats
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from glmx.arrays import Bools, Floats
+from glmx.fitting.guarded import sized
+from glmx.fitting.laplace import Laplace
+from glmx.fitting.laplace_adjusted import AdjustedLaplace, suits_adjustment
 from glmx.fitting.likelihood_solution import LikelihoodSolution
-from glmx.fitting.maximum_likelihood import default_start
+from glmx.fitting.maximum_likelihood import default_start, fit_fixed, laplace_solution
+from glmx.fitting.newton import Optimum, Point, maximize
 from glmx.fitting.panels.fit import fit_panels, suits_panels
+from glmx.fitting.peaks import highest_peak
+from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting
+
+ADJUSTED = (
+    "Laplace's usual approximation has no maximum here: the effects reach the edge of the link's domain, or the "
+    "density is not concave in them. This fit uses the expected curvature instead, so its log-likelihood is only "
+    "roughly comparable with those of other fits."
+)
+# Standard deviations below this, in the predictor's units, are on their way to zero.
+VANISHED = 1e-3
+# With more rows, the last hundredth of a log-likelihood is not worth the time.
+MOST_ROUGH_ROWS = 2000
 
 
 def rescued(
-    failed: LikelihoodSolution, nesting: Nesting | None, start: Floats | None, method: str, maxiter: int
+    first: LikelihoodSolution, nesting: Nesting | None, start: Floats | None, maxiter: int
 ) -> LikelihoodSolution:
-    """A converged fit by a slower engine that `method` allows, or else `failed`."""
-    problem = failed.problem
-    first = default_start(problem) if start is None else start
+    """A converged fit by a slower engine, or else the `first`. Without a `nesting` it stays with Laplace's method."""
+    problem, found = first.problem, first
+    if first.converged and problem.n_rows > MOST_ROUGH_ROWS:
+        return first
     if nesting is not None and suits_panels(problem, nesting):
-        found = fit_panels(problem, nesting, [failed.x, first], maxiter)
-        if found.converged:
-            return found
-    return failed
+        # A rule that was only rough has found the peak already.
+        starts = [first.x] if first.converged else [first.x, _start(problem, start)]
+        found = _onto_edge(fit_panels(problem, nesting, starts, maxiter, search=not first.converged), maxiter)
+    elif first.method == "laplace":
+        if not problem.family.has_edge:
+            found = _finish_laplace(first, maxiter)
+        if not found.converged and suits_adjustment(problem):
+            found = fit_adjusted(problem, start, maxiter, first.x)
+    return found if found.converged else first
+
+
+def fit_chain(problem: Problem, nesting: Nesting, start: Floats | None, maxiter: int) -> LikelihoodSolution:
+    """AR(1) effects, too many for a product of rules."""
+    return _onto_edge(fit_panels(problem, nesting, [_start(problem, start)], maxiter, search=start is None), maxiter)
+
+
+def _start(problem: Problem, start: Floats | None) -> Floats:
+    """Near an edge large effects cost so much that a climb from them can overshoot to none, so start smaller."""
+    x = default_start(problem) if start is None else start
+    return x * 0.5 ** sized(problem) if problem.family.has_edge else x
+
+
+def _finish_laplace(failed: LikelihoodSolution, maxiter: int) -> LikelihoodSolution:
+    """Toward a limit of a parameter the approximate information is poor, and the climb merely slow."""
+    problem = failed.problem
+    likelihood = Laplace(problem, problem.density_with(softness=1.0))
+    return laplace_solution(likelihood, _climb_exactly(likelihood, failed.x, maxiter))
+
+
+def _climb_exactly(likelihood: Laplace, x: Floats, maxiter: int) -> Optimum:
+    def evaluate(near: Floats) -> Point:
+        point = likelihood.evaluate(near)
+        return replace(point, information=likelihood.information(near)) if point.finite else point
+
+    return maximize(evaluate, x, tolerance=1e-8, max_iterations=maxiter // 5)
+
+
+def fit_adjusted(problem: Problem, start: Floats | None, maxiter: int, *more_starts: Floats) -> LikelihoodSolution:
+    starts = [*more_starts, _start(problem, start)]
+
+    def climb(x: Floats) -> tuple[Optimum, AdjustedLaplace]:
+        # Each has its own likelihood, which remembers the mode of the effects that it followed.
+        likelihood = AdjustedLaplace(problem)
+        optimum = likelihood.maximize(x, 1e-8, maxiter // 3)
+        if not (optimum.converged or _has_vanished(problem, optimum.x)):
+            optimum = _climb_exactly(likelihood, optimum.x, maxiter)
+        return optimum, likelihood
+
+    def merit(found: tuple[Optimum, AdjustedLaplace]) -> tuple[bool, float]:
+        return found[0].converged or _has_vanished(problem, found[0].x), found[0].point.value
+
+    peaks = [climb(x) for x in starts]
+
+    def climb_and_keep(x: Floats) -> Optimum:
+        peaks.append(climb(x))
+        return peaks[-1][0]
+
+    highest_peak(climb_and_keep, starts[-1], max(peaks, key=merit)[0], problem.placed)
+    optimum, likelihood = max(peaks, key=merit)
+    solution = _onto_edge(laplace_solution(likelihood, optimum, (ADJUSTED,)), maxiter)
+    solution.adjusted = True
+    return solution
+
+
+def _has_vanished(problem: Problem, x: Floats) -> bool:
+    return problem.family.has_edge and bool(np.abs(x[problem.n_coefficients :] * _sds(problem)).max() < VANISHED)
+
+
+def _sds(problem: Problem) -> Bools:
+    return np.concatenate([effect.covariance.proportional for effect in problem.effects])
+
+
+def _onto_edge(near: LikelihoodSolution, maxiter: int) -> LikelihoodSolution:
+    """Where the variances have all but vanished, the fit without them, whose means can lie exactly on the edge."""
+    problem, k = near.problem, near.problem.n_coefficients
+    if not _has_vanished(problem, near.x):
+        return near
+    inside = near.x[:k] + 0.05 * (default_start(problem)[:k] - near.x[:k])
+    fits = [fit_fixed(replace(problem, effects=()), start, maxiter) for start in (inside, None)]
+    plain = max(fits, key=lambda fit: (fit.converged, fit.loglik))
+    if not (plain.converged and plain.loglik > near.loglik - 1e-3):
+        return near
+    x = np.append(plain.x, near.x[k:] * ~_sds(problem))
+    information = linalg.block_diag(plain.likelihood.information(plain.x), 1e6 * np.eye(len(x) - k))
+    optimum = Optimum(x, Point(plain.loglik, 0 * x, information), 0 * x, True, near.iterations + plain.iterations)
+    return LikelihoodSolution(problem, near.method, near.likelihood, optimum, plain.notes, information=information)

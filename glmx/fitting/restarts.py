@@ -30,6 +30,11 @@ def with_restarts(fit: Callable[[Floats | None], LikelihoodSolution], problem: P
         heights += [found.loglik] * found.converged
         if found.converged and found.loglik > best.loglik + (100 * HIGHER if best.converged else -1e-3):
             best = found
+    return noting_peaks(best, heights)
+
+
+def noting_peaks(best: LikelihoodSolution, heights: list[float]) -> LikelihoodSolution:
+    """`heights` are the log-likelihoods of the climbs that converged."""
     if best.converged and max(heights) - min(heights) > 0.02:
         best.notes += (SEVERAL_PEAKS,)
     return best

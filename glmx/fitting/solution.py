@@ -74,6 +74,13 @@ class Solution(ABC):
     qpoints: int | None = None
     # Columns are the directions in which the coefficients' maximum lies at infinity; None if there are none.
     unbounded: Floats | None = None
+    # Whether Laplace's approximation is the adjusted one, which a refit must keep to if it is to compare.
+    adjusted = False
+
+    @property
+    def engine(self) -> str:
+        """The method that `solve` takes for a like fit."""
+        return "adjusted" if self.adjusted else self.method
 
     @property
     def mean_covariance(self) -> Floats:

@@ -22,8 +22,6 @@ from glmx.jit import in_threads
 
 # The widest panel, in standard deviations of an effect given its neighbour.
 WIDEST = 3.6
-# Nearer than this to a correlation of 1 or -1, in the angle, the panels would be too many.
-NEAREST = 0.07
 
 
 def is_chain(problem: Problem) -> bool:
@@ -35,8 +33,10 @@ def is_chain(problem: Problem) -> bool:
 class ChainPanels(PanelLikelihood):
     """`x` ends with the standard deviation and the correlation's angle. A *cell* is one position of one level."""
 
-    def __init__(self, problem: Problem, softness: float, tolerance: float) -> None:
+    def __init__(self, problem: Problem, softness: float, tolerance: float, nearest: float) -> None:
+        """Within `nearest` of a correlation of 1 or -1, in the angle, the panels would be too many."""
         super().__init__(problem, softness, tolerance)
+        self.nearest = nearest
         covariance = problem.effects[0].covariance
         term, times = covariance.term, covariance.structure.times  # type: ignore[attr-defined]
         cells, cell_of_row = np.unique(
@@ -54,10 +54,12 @@ class ChainPanels(PanelLikelihood):
 
     def integrate(self, x: Floats) -> ByCluster:
         limit = np.pi / 2 + np.pi * np.floor(x[-1] / np.pi)
-        if not abs(x[-1] - limit) < NEAREST:
+        if not abs(x[-1] - limit) < self.nearest:
             return self._along_chains(x)
         at_limit = self._at_limits[np.sign(np.sin(limit))].integrate(x[:-1])
-        return _between(at_limit, self._along_chains(np.append(x[:-1], limit + NEAREST)), (x[-1] - limit) / NEAREST)
+        return _between(
+            at_limit, self._along_chains(np.append(x[:-1], limit + self.nearest)), x[-1] - limit, self.nearest
+        )
 
     def _along_chains(self, x: Floats) -> ByCluster:
         n_levels, size = len(self.problem.effects[0].covariance.term.levels), len(x)
@@ -167,13 +169,14 @@ def _transition(before: Floats, after: Floats, angle: float, gap: int) -> tuple[
     return log_ratio, slope, bend
 
 
-def _between(limit: ByCluster, near: ByCluster, t: float) -> ByCluster:
-    """The likelihood is even in the angle about a `limit`: interpolate by a quartic from there (t = 0) to t = 1."""
-    rise, slope = near.values - limit.values, NEAREST * near.scores[:, -1]
-    rises, slopes = near.scores[:, :-1] - limit.scores, NEAREST * near.hessian[-1, :-1]
+def _between(limit: ByCluster, near: ByCluster, angle: float, gap: float) -> ByCluster:
+    """The likelihood is even in the angle about a `limit`: interpolate by a quartic from there to `gap`."""
+    t = angle / gap
+    rise, slope = near.values - limit.values, gap * near.scores[:, -1]
+    rises, slopes = near.scores[:, :-1] - limit.scores, gap * near.hessian[-1, :-1]
     # Hermite's weights for the rise and for the slope at t = 1, with their two derivatives in the angle.
-    a = np.array([2 * t**2 - t**4, (4 * t - 4 * t**3) / NEAREST, (4 - 12 * t**2) / NEAREST**2])
-    b = np.array([(t**4 - t**2) / 2, (2 * t**3 - t) / NEAREST, (6 * t**2 - 1) / NEAREST**2])
+    a = np.array([2 * t**2 - t**4, (4 * t - 4 * t**3) / gap, (4 - 12 * t**2) / gap**2])
+    b = np.array([(t**4 - t**2) / 2, (2 * t**3 - t) / gap, (6 * t**2 - 1) / gap**2])
     scores = np.column_stack([limit.scores + a[0] * rises + b[0] * slopes / len(rise), a[1] * rise + b[1] * slope])
     hessian = np.empty(near.hessian.shape)
     hessian[:-1, :-1] = (1 - a[0]) * limit.hessian + a[0] * near.hessian[:-1, :-1]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -20,6 +20,7 @@ from glmx.fitting.peaks import highest_peak, maximize_past_corners
 from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting
 from glmx.fitting.quadrature.limits import ROUGH, STABLE
+from glmx.fitting.restarts import noting_peaks
 from glmx.fitting.starts import predictor_unit
 
 # The most rows, by the number of effects that are integrated together.
@@ -27,29 +28,40 @@ MOST_ROWS = {1: 200_000, 2: 5_000}
 MOST_CHAIN_ROWS = 20_000
 # The softness of an edge, in the predictor's units, and the tolerance of the panels.
 EDGE_STAGES = ((3e-2, 1e-7), (3e-3, 1e-8), (3e-4, 1e-9), (3e-5, 1e-10), (3e-6, 1e-11), (3e-7, 1e-12))
-PLAIN_STAGES = ((1.0, 1e-8), (1.0, 1e-10))
+PLAIN_STAGES = ((1.0, 1e-7), (1.0, 1e-9), (1.0, 1e-11))
 # Steps between looks at whether the estimates are on their way to infinity, which they are not below LARGE.
-PATIENCE = 6
+PATIENCE = 4
 LARGE = 8.0
 
 
+def suits_chain(problem: Problem) -> bool:
+    return is_chain(problem) and problem.n_rows <= MOST_CHAIN_ROWS
+
+
 def suits_panels(problem: Problem, nesting: Nesting) -> bool:
-    return problem.n_rows <= (MOST_CHAIN_ROWS if is_chain(problem) else MOST_ROWS.get(nesting.dimension, 0))
+    return suits_chain(problem) or problem.n_rows <= MOST_ROWS.get(nesting.dimension, 0)
 
 
-def fit_panels(problem: Problem, nesting: Nesting, starts: Sequence[Floats], maxiter: int) -> LikelihoodSolution:
-    """The highest maximum that `starts` lead to."""
-    make: Callable[..., PanelLikelihood]
-    make = partial(ChainPanels, problem) if is_chain(problem) else partial(NestedPanels, problem, nesting)
+def fit_panels(
+    problem: Problem, nesting: Nesting, starts: Sequence[Floats], maxiter: int, search: bool = True
+) -> LikelihoodSolution:
+    """The highest maximum that `starts` lead to and, with `search`, that other correlations do."""
     unit = predictor_unit(problem.family, problem.design.response)
     stages = EDGE_STAGES if problem.family.has_edge else PLAIN_STAGES
-    likelihoods = [make(unit * softness, tolerance) for softness, tolerance in stages]
+    likelihoods: list[PanelLikelihood] = [
+        ChainPanels(problem, unit * softness, tolerance, max(0.3 / 2**stage, 0.07))
+        if is_chain(problem)
+        else NestedPanels(problem, nesting, unit * softness, tolerance)
+        for stage, (softness, tolerance) in enumerate(stages)
+    ]
     climb = partial(_climb, likelihoods[0], maxiter=maxiter)
     peaks = [climb(start) for start in starts]
-    peaks.append(highest_peak(climb, starts[-1], max(peaks, key=_merit), problem.placed))
+    if search:
+        peaks.append(highest_peak(climb, starts[-1], max(peaks, key=_merit), problem.placed))
     distinct = {round(peak.point.value, 3): peak for peak in peaks if peak.converged}
     solutions = [_refined(likelihoods, peak, maxiter) for peak in distinct.values() or peaks[-1:]]
-    return max(solutions, key=lambda solution: (solution.converged, solution.loglik))
+    best = max(solutions, key=lambda solution: (solution.converged, solution.loglik))
+    return noting_peaks(best, [solution.loglik for solution in solutions if solution.converged])
 
 
 def _merit(optimum: Optimum) -> tuple[bool, float]:
@@ -74,11 +86,12 @@ def _refined(likelihoods: list[PanelLikelihood], first: Optimum, maxiter: int) -
     optimum = replace(optimum, converged=optimum.converged and change < ROUGH)
     if optimum.converged and _at_infinity(likelihood, optimum):
         return SeparatedSolution(problem, "quad", likelihood, optimum, tuple(notes))
-    if problem.family.has_edge and np.trace(optimum.point.information) > 5 * np.trace(first.point.information):
+    information = optimum.point.information
+    if problem.family.has_edge and np.trace(information) > 5 * np.trace(first.point.information):
         # The maximum is on a corner, whose curvature says nothing of the errors. The softest edge averages over it.
-        optimum = replace(optimum, point=replace(optimum.point, information=first.point.information))
+        information = first.point.information
         notes.append(problem.family.edge_note())
-    return LikelihoodSolution(problem, "quad", likelihood, optimum, tuple(notes))
+    return LikelihoodSolution(problem, "quad", likelihood, optimum, tuple(notes), information=information)
 
 
 def _climb(likelihood: PanelLikelihood, x: Floats, maxiter: int) -> Optimum:
@@ -88,12 +101,22 @@ def _climb(likelihood: PanelLikelihood, x: Floats, maxiter: int) -> Optimum:
         x, done = optimum.x, done + optimum.iterations + 1
         if optimum.converged and _at_infinity(likelihood, optimum):
             return replace(optimum, iterations=done)
-        if _size(problem, x) > LARGE and _gain(likelihood, optimum, 3.0) > 0:
-            x = scaled(problem, x, 3.0)
+        if (far := _leap(likelihood, optimum)) is not None:
+            x = far
         elif optimum.iterations < PATIENCE:
             break
     optimum = _climb_in_proportion(likelihood, x, 1e-8, maxiter - done)
     return replace(optimum, iterations=done + optimum.iterations)
+
+
+def _leap(likelihood: PanelLikelihood, optimum: Optimum) -> Floats | None:
+    """A higher point several times as far out, if there is one along the last step or away from the origin."""
+    problem, x = likelihood.problem, optimum.x
+    if (size := _size(problem, x)) < LARGE:
+        return None
+    ahead = optimum.step * proportional(problem) * size / max(_size(problem, optimum.step), 1e-100)
+    tries = (x + 9 * ahead, x + 2 * ahead, scaled(problem, x, 3.0))
+    return next((far for far in tries if likelihood.evaluate(far).value > optimum.point.value + STABLE / 5), None)
 
 
 def _climb_in_proportion(likelihood: PanelLikelihood, start: Floats, tolerance: float, most: int) -> Optimum:
@@ -108,7 +131,7 @@ def _climb_in_proportion(likelihood: PanelLikelihood, start: Floats, tolerance: 
         return rescaled(likelihood.evaluate(z * units), units)
 
     found = maximize_past_corners(evaluate, start / units, problem.placed, tolerance=tolerance, max_iterations=most)
-    return replace(found, x=found.x * units, point=rescaled(found.point, 1 / units))
+    return replace(found, x=found.x * units, step=found.step * units, point=rescaled(found.point, 1 / units))
 
 
 def _can_separate(problem: Problem) -> bool:
@@ -119,13 +142,13 @@ def _size(problem: Problem, x: Floats) -> float:
     return float(np.abs(x * proportional(problem)).max()) if _can_separate(problem) else 0.0
 
 
-def _gain(likelihood: PanelLikelihood, optimum: Optimum, factor: float) -> float:
-    return likelihood.evaluate(scaled(likelihood.problem, optimum.x, factor)).value - optimum.point.value
-
-
 def _at_infinity(likelihood: PanelLikelihood, optimum: Optimum) -> bool:
     """Whether the likelihood has reached its limit as the whole predictor grows."""
-    return _size(likelihood.problem, optimum.x) > LARGE and abs(_gain(likelihood, optimum, 10.0)) < STABLE
+    problem, x = likelihood.problem, optimum.x
+    return (
+        _size(problem, x) > LARGE
+        and abs(likelihood.evaluate(scaled(problem, x, 10.0)).value - optimum.point.value) < STABLE
+    )
 
 
 class SeparatedSolution(LikelihoodSolution):
