@@ -7,7 +7,8 @@ import numpy as np
 from glmx.arrays import Floats
 from glmx.fitting.laplace_joint import Expansion, Joint, refuse_without_mode
 from glmx.fitting.problem import Problem
-from glmx.fitting.starts import predictor_unit
+from glmx.fitting.scaling import scaled
+from glmx.fitting.starts import edge_unit
 
 # Each search starts where the last ended. Softness is in the predictor's units.
 SOFTNESSES = (1.0, 0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
@@ -27,7 +28,7 @@ def guarded_mode(problem: Problem, x: Floats) -> tuple[Joint, Expansion]:
 @np.errstate(all="ignore")
 def guarded_mode_or_none(problem: Problem, x: Floats) -> tuple[Joint, Expansion] | None:
     """Under a weak barrier if the link's domain has an edge."""
-    unit = predictor_unit(problem.family, problem.design.response)
+    unit = edge_unit(problem)
     if problem.family.has_edge:
         barred = problem.density_with(barrier=barrier_weights(problem))
         stages = [(problem.density_with(softness=unit * softness), x) for softness in SOFTNESSES] + [(barred, x)]
@@ -37,25 +38,5 @@ def guarded_mode_or_none(problem: Problem, x: Floats) -> tuple[Joint, Expansion]
     for density, at in stages:
         joint = Joint(problem, density=density)
         if mode := joint.mode(at, starts):
-            starts, found = [mode.rows.u], (joint, mode) if at is x or np.array_equal(at, x) else None
+            starts, found = [mode.rows.u], (joint, mode) if np.array_equal(at, x) else None
     return found
-
-
-def sized(problem: Problem) -> Floats:
-    """1 for each parameter that grows in proportion to the mean's random effects, and 0 for the others."""
-    mask = np.zeros(problem.n_parameters)
-    for effect in problem.effects:
-        mask[effect.parameters] = effect.covariance.proportional * (problem.predictors[effect.predictor].name == "mean")
-    return mask
-
-
-def proportional(problem: Problem) -> Floats:
-    """The same, for the mean's whole predictor."""
-    mask = sized(problem)
-    mask[problem.blocks["mean"].coefficients] = 1
-    return mask
-
-
-def scaled(problem: Problem, x: Floats, factor: float) -> Floats:
-    """The parameters at which the mean's predictor is `factor` times as large."""
-    return x * factor ** proportional(problem) if "mean" in problem.blocks else x

@@ -57,7 +57,7 @@ class LikelihoodSolution(Solution):
         held = corners(problem.placed, len(self.x)) & (self.x == 0)
         if held.any():
             information = np.where(held | held[:, None], np.diag(held * 1e6), information)
-        self.notes = notes
+        self.notes, self.information = notes, information
         self.joint_covariance = self._invert(information if optimum.point.finite else information * np.nan)
         k = problem.n_coefficients
         self.coefficients, self.covariance = self.x[:k], self.joint_covariance[:k, :k]

@@ -40,14 +40,22 @@ def fit_fixed(problem: Problem, start: Floats | None, maxiter: int) -> Likelihoo
         optimum = replace(optimum, point=last)
     if optimum.converged or not problem.family.has_edge:
         return LikelihoodSolution(problem, "ml", likelihood, optimum)
-    # Newton's method jams at a maximum on the edge of the link's domain. An ever weaker barrier slides along it.
+    return _fit_on_edge(likelihood, x, maxiter)
+
+
+def _fit_on_edge(likelihood: FixedLikelihood, x: Floats, maxiter: int) -> LikelihoodSolution:
+    """Newton's method jams at a maximum on the edge of the link's domain. An ever weaker barrier slides along it."""
+    problem, stages = likelihood.problem, []
     for barrier in BARRIERS:
         inside = _with_barrier(problem, barrier)
-        optimum = maximize(inside.evaluate, x, tolerance=1e-2 * barrier, max_iterations=maxiter)
+        stages.append(optimum := maximize(inside.evaluate, x, tolerance=1e-2 * barrier, max_iterations=maxiter))
         x = optimum.x if inside.evaluate(optimum.x).finite else optimum.x - optimum.step
     point = likelihood.evaluate(x)
-    optimum = Optimum(x, point, optimum.step, optimum.converged, optimum.iterations)
     on_edge = np.abs(point.gradient).max() > 1e-4
+    if on_edge and point.finite and np.linalg.eigvalsh(point.information)[0] < 0:
+        # The likelihood may be convex across the edge. A barrier's curvature holds the estimates on it.
+        point = replace(point, information=stages[1].point.information)
+    optimum = Optimum(x, point, optimum.step, optimum.converged, optimum.iterations)
     return LikelihoodSolution(problem, "ml", likelihood, optimum, (problem.family.edge_note(),) if on_edge else ())
 
 

@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from glmx.arrays import Bools, Floats
-from glmx.fitting.guarded import sized
+from glmx.arrays import Floats
 from glmx.fitting.laplace import Laplace
 from glmx.fitting.laplace_adjusted import AdjustedLaplace, suits_adjustment
 from glmx.fitting.likelihood_solution import LikelihoodSolution
@@ -18,14 +17,13 @@ from glmx.fitting.panels.fit import fit_panels, suits_panels
 from glmx.fitting.peaks import highest_peak
 from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting
+from glmx.fitting.scaling import sized, vanishes_at_edge
 
 ADJUSTED = (
     "Laplace's usual approximation has no maximum here: the effects reach the edge of the link's domain, or the "
     "density is not concave in them. This fit uses the expected curvature instead, so its log-likelihood is only "
     "roughly comparable with those of other fits."
 )
-# Standard deviations below this, in the predictor's units, are on their way to zero.
-VANISHED = 1e-3
 # With more rows, the last hundredth of a log-likelihood is not worth the time.
 MOST_ROUGH_ROWS = 2000
 
@@ -82,12 +80,12 @@ def fit_adjusted(problem: Problem, start: Floats | None, maxiter: int, *more_sta
         # Each has its own likelihood, which remembers the mode of the effects that it followed.
         likelihood = AdjustedLaplace(problem)
         optimum = likelihood.maximize(x, 1e-8, maxiter // 3)
-        if not (optimum.converged or _has_vanished(problem, optimum.x)):
+        if not (optimum.converged or vanishes_at_edge(problem, optimum.x)):
             optimum = _climb_exactly(likelihood, optimum.x, maxiter)
         return optimum, likelihood
 
     def merit(found: tuple[Optimum, AdjustedLaplace]) -> tuple[bool, float]:
-        return found[0].converged or _has_vanished(problem, found[0].x), found[0].point.value
+        return found[0].converged or vanishes_at_edge(problem, found[0].x), found[0].point.value
 
     peaks = [climb(x) for x in starts]
 
@@ -102,25 +100,17 @@ def fit_adjusted(problem: Problem, start: Floats | None, maxiter: int, *more_sta
     return solution
 
 
-def _has_vanished(problem: Problem, x: Floats) -> bool:
-    return problem.family.has_edge and bool(np.abs(x[problem.n_coefficients :] * _sds(problem)).max() < VANISHED)
-
-
-def _sds(problem: Problem) -> Bools:
-    return np.concatenate([effect.covariance.proportional for effect in problem.effects])
-
-
 def _onto_edge(near: LikelihoodSolution, maxiter: int) -> LikelihoodSolution:
     """Where the variances have all but vanished, the fit without them, whose means can lie exactly on the edge."""
     problem, k = near.problem, near.problem.n_coefficients
-    if not _has_vanished(problem, near.x):
+    if not vanishes_at_edge(problem, near.x):
         return near
     inside = near.x[:k] + 0.05 * (default_start(problem)[:k] - near.x[:k])
     fits = [fit_fixed(replace(problem, effects=()), start, maxiter) for start in (inside, None)]
     plain = max(fits, key=lambda fit: (fit.converged, fit.loglik))
     if not (plain.converged and plain.loglik > near.loglik - 1e-3):
         return near
-    x = np.append(plain.x, near.x[k:] * ~_sds(problem))
-    information = linalg.block_diag(plain.likelihood.information(plain.x), 1e6 * np.eye(len(x) - k))
+    x = np.append(plain.x, (near.x * (1 - sized(problem)))[k:])
+    information = linalg.block_diag(plain.information, 1e6 * np.eye(len(x) - k))
     optimum = Optimum(x, Point(plain.loglik, 0 * x, information), 0 * x, True, near.iterations + plain.iterations)
     return LikelihoodSolution(problem, near.method, near.likelihood, optimum, plain.notes, information=information)

@@ -22,6 +22,14 @@ def predictor_unit(family: Family, response: Response) -> float:
         return next((float(size) for size in (np.std(rough), np.abs(rough).mean()) if 0 < size < np.inf), 1.0)
 
 
+def edge_unit(problem: Problem) -> float:
+    """The predictor's unit or, if it is less, the distance from the edge of the link's domain of the nearer rows."""
+    family, response = problem.family, problem.design.response
+    ends = [end for end in family.predictor_range if np.isfinite(end)]
+    distances = [float(np.quantile(np.abs(family.start(response)["mean"] - end), 0.1)) for end in ends]
+    return min([predictor_unit(family, response), *distances])
+
+
 def start_coefficients(likelihood: FixedLikelihood) -> tuple[Floats, Point]:
     """Least squares on the family's rough predictors or, if that leaves the link's domain, on their averages."""
     problem = likelihood.problem
