@@ -12,7 +12,6 @@ from glmx.fitting.starts import edge_unit
 
 # Each search starts where the last ended. Softness is in the predictor's units.
 SOFTNESSES = (1.0, 0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
-SHRINKAGES = (1e-4, 1e-3, 1e-2, 0.1, 1.0)
 
 
 def barrier_weights(problem: Problem) -> Floats:
@@ -28,15 +27,25 @@ def guarded_mode(problem: Problem, x: Floats) -> tuple[Joint, Expansion]:
 @np.errstate(all="ignore")
 def guarded_mode_or_none(problem: Problem, x: Floats) -> tuple[Joint, Expansion] | None:
     """Under a weak barrier if the link's domain has an edge."""
-    unit = edge_unit(problem)
-    if problem.family.has_edge:
-        barred = problem.density_with(barrier=barrier_weights(problem))
-        stages = [(problem.density_with(softness=unit * softness), x) for softness in SOFTNESSES] + [(barred, x)]
-    else:
-        stages = [(problem.density_with(softness=unit), scaled(problem, x, factor)) for factor in SHRINKAGES]
-    starts, found = [], None
-    for density, at in stages:
+    return _inside_edge(problem, x) if problem.family.has_edge else _far_out(problem, x)
+
+
+def _inside_edge(problem: Problem, x: Floats) -> tuple[Joint, Expansion] | None:
+    """Harden the edge by stages. With no variance, a mean can lie on the edge itself, where only a soft one is finite."""
+    unit, found = edge_unit(problem), None
+    densities = [problem.density_with(softness=unit * softness) for softness in SOFTNESSES]
+    for density in (*densities, problem.density_with(barrier=barrier_weights(problem))):
         joint = Joint(problem, density=density)
-        if mode := joint.mode(at, starts):
-            starts, found = [mode.rows.u], (joint, mode) if np.array_equal(at, x) else None
+        if mode := joint.mode(x, [found[1].rows.u] if found else []):
+            found = joint, mode
     return found
+
+
+def _far_out(problem: Problem, x: Floats) -> tuple[Joint, Expansion] | None:
+    """Double the predictor from a size of 1. Each doubling moves the mode about half as far as the last."""
+    joint = Joint(problem, density=problem.density_with(softness=1.0))
+    u, move, mode = np.zeros(joint.size), np.zeros(joint.size), None
+    for halvings in range(int(np.log2(np.nanmax([*np.abs(x), 1.0]))), -1, -1):
+        if mode := joint.mode(scaled(problem, x, 0.5**halvings), [u, u + move / 2]):
+            u, move = mode.rows.u, mode.rows.u - u
+    return (joint, mode) if mode else None

@@ -21,8 +21,8 @@ from glmx.fitting.scaling import sized, vanishes_at_edge
 
 ADJUSTED = (
     "Laplace's usual approximation has no maximum here: the effects reach the edge of the link's domain, or the "
-    "density is not concave in them. This fit uses the expected curvature instead, so its log-likelihood is only "
-    "roughly comparable with those of other fits."
+    "density is not concave in them. This fit uses the expected curvature instead, which is rough: prefer "
+    "method='quad' if the random terms nest, or the family's default link."
 )
 # With more rows, the last hundredth of a log-likelihood is not worth the time.
 MOST_ROUGH_ROWS = 2000

@@ -39,6 +39,7 @@ class ChainPanels(PanelLikelihood):
         self.nearest = nearest
         covariance = problem.effects[0].covariance
         term, times = covariance.term, covariance.structure.times  # type: ignore[attr-defined]
+        assert term.positions is not None
         cells, cell_of_row = np.unique(
             term.codes.astype(np.int64) * covariance.size + term.positions, return_inverse=True
         )

@@ -34,7 +34,11 @@ class NestedPanels(PanelLikelihood):
             return nesting.levels[0, leaves][tree.first_leaves[0]], values, scores, walk.hessian
 
         n_levels = len(self.problem.effects[nesting.effects[0]].covariance.term.levels)
-        values, scores, hessian = np.zeros(n_levels), np.zeros((n_levels, len(loadings))), 0.0
+        values, scores, hessian = (
+            np.zeros(n_levels),
+            np.zeros((n_levels, len(loadings))),
+            np.zeros((len(loadings),) * 2),
+        )
         batches = list(nesting.trees(4096 // 64 ** (nesting.dimension - 1)))
         for levels, own_values, own_scores, own_hessian in in_threads(job, batches):
             values[levels], scores[levels], hessian = own_values, own_scores.T, hessian + own_hessian
