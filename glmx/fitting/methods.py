@@ -10,6 +10,7 @@ from glmx.arrays import Floats
 from glmx.errors import GlmxError, suggestion
 from glmx.families.base import Family
 from glmx.fitting.maximum_likelihood import fit_fixed, fit_laplace, fit_quadrature, rough_coefficients
+from glmx.fitting.pilot import fit_from_pilot
 from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting, limits, nesting
 from glmx.fitting.restarts import with_restarts
@@ -142,6 +143,8 @@ def solve(
         fit = partial(fit_laplace, problem, maxiter=settings.maxiter)
     else:
         points = settings.qpoints and int(settings.qpoints)
+        if start is None and (found := fit_from_pilot(problem, tree, points, settings.maxiter)):
+            return found
         fit = partial(fit_quadrature, problem, tree, points, maxiter=settings.maxiter, least=first_points)
     solution = with_restarts(fit, problem) if start is None else fit(start)
     if (solution.converged and not solution.rough) or settings.qpoints:

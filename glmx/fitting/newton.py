@@ -91,8 +91,7 @@ def maximize(
         last_step = step
         step, uphill = _newton_step(_corrected(point.information, secants), point.gradient)
         previous, decrement = decrement, float(step @ point.gradient)
-        quadratic = not approximate and decrement < min(1e-4, 1e-3 * previous)
-        if quadratic and uphill is None and np.abs(step).max() < NEGLIGIBLE_STEP:
+        if not approximate and uphill is None and _is_last(step, decrement, previous):
             return Optimum(x + step, replace(point, value=point.value + decrement / 2), step, True, iteration)
         if decrement < tolerance:
             escape = None if uphill is None else _leave_saddle(evaluate, x, point, uphill)
@@ -146,6 +145,16 @@ def information_along_axes(gradient: Callable[[Floats], Floats], x: Floats, guid
     axes, back = vectors * steps, vectors / steps
     along = information_by_differences(lambda z: gradient(x + axes @ z) @ axes, np.zeros(len(x)), np.ones(len(x)))
     return back @ along @ back.T
+
+
+def _is_last(step: Floats, decrement: float, previous: float) -> bool:
+    """Whether the objective is quadratic over this exact Newton step, as the fall of the decrement shows."""
+    if not decrement < min(1e-2, 1e-3 * previous):
+        return False
+    length = np.abs(step).max()
+    # On many rows a tenth of a standard error is a short way, and a pass over them is dear.
+    on_many_rows = previous > 1 and decrement < 1e-4 * previous and length < 10 * NEGLIGIBLE_STEP
+    return bool(on_many_rows or (decrement < 1e-4 and length < NEGLIGIBLE_STEP))
 
 
 def _slack(point: Point) -> float:

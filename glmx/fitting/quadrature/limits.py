@@ -28,7 +28,7 @@ def first_points(nesting: Nesting) -> int:
 
 
 def more_points(points: int) -> int:
-    return next((more for more in SEQUENCE if more > points), 2 * points)
+    return next((more for more in SEQUENCE if more >= 1.2 * points), 2 * points)
 
 
 def batch_rows(nesting: Nesting) -> int:
