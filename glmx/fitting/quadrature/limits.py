@@ -33,7 +33,7 @@ def more_points(points: int) -> int:
 
 def batch_rows(nesting: Nesting) -> int:
     """Rows in one thread's job. It does not depend on the threads, so neither does the order of any sum."""
-    return 24_576 // 6 ** (nesting.dimension - 1) + 1
+    return 12_288 // 5 ** (nesting.dimension - 1) + 1
 
 
 def affordable(problem: Problem, nesting: Nesting, points: int, automatic: bool = False) -> bool:
