@@ -11,7 +11,7 @@ import numpy as np
 from glmx.arrays import Floats
 from glmx.fitting.fixed import BLOCK, FixedLikelihood
 from glmx.fitting.likelihood_solution import LikelihoodSolution
-from glmx.fitting.newton import Optimum, maximize
+from glmx.fitting.newton import Optimum, Point, maximize
 from glmx.fitting.peaks import has_peaks, highest_peak, maximize_past_corners
 from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting, Quadrature
@@ -81,9 +81,9 @@ def default_start(problem: Problem) -> Floats:
 
 
 def fit_laplace(problem: Problem, start: Floats | None, maxiter: int) -> LikelihoodSolution:
-    from glmx.fitting.laplace import Laplace
+    from glmx.fitting.laplace_batches import laplace_for
 
-    likelihood = Laplace(problem)
+    likelihood = laplace_for(problem)
     x = default_start(problem) if start is None else start
     return laplace_solution(likelihood, _climb_laplace(likelihood, x, maxiter, search=start is None))
 
@@ -161,15 +161,15 @@ def _fit_near_edge(likelihood: Quadrature, x: Floats, maxiter: int) -> Likelihoo
 
 
 def climb_quadrature(
-    likelihood: Quadrature, x: Floats, add_points: bool, maxiter: int
+    likelihood: Quadrature, x: Floats, add_points: bool, maxiter: int, first: Point | None = None
 ) -> tuple[Optimum, tuple[str, ...]]:
-    """The maximum from `x`, and notes on the rule."""
+    """The maximum from `x`, and notes on the rule. `first` stands in for the evaluation at `x`."""
     optimum, iterations, change = None, 0, 0.0
     climb = partial(maximize_past_corners, likelihood.evaluate, placed=likelihood.problem.placed)
     while likelihood.points >= FEWEST_FIXED_NODES:
         most = min(maxiter - iterations, 40)
-        optimum = climb(x, approximate=likelihood.moving_nodes, tolerance=1e-8, max_iterations=most)
-        x, iterations = optimum.x, iterations + optimum.iterations
+        optimum = climb(x, approximate=likelihood.moving_nodes, tolerance=1e-8, max_iterations=most, first=first)
+        x, iterations, first = optimum.x, iterations + optimum.iterations, None
         if not optimum.point.finite:
             return optimum, (_unstable_note(likelihood, np.inf),)
         rough = not (optimum.converged and likelihood.fixed_nodes_suffice)

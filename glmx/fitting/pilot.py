@@ -8,12 +8,13 @@ checked on every cluster.
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from glmx.errors import GlmxError
 from glmx.fitting.likelihood_solution import LikelihoodSolution
-from glmx.fitting.maximum_likelihood import fit_quadrature
+from glmx.fitting.maximum_likelihood import SHARP, climb_quadrature, fit_quadrature
 from glmx.fitting.peaks import has_peaks
 from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting, Quadrature, nesting
@@ -27,6 +28,8 @@ FEWEST_ROWS = 30_000
 FEWEST_CLUSTERS = 1_500
 # A sample with a larger standard error than this, on the standardised scale, is a worse start than the usual one.
 VAGUE = 0.3
+# In the log-likelihood, for each row.
+COARSE_ERROR = 1e-3
 
 
 def fit_from_pilot(problem: Problem, tree: Nesting, points: int | None, maxiter: int) -> LikelihoodSolution | None:
@@ -38,8 +41,17 @@ def fit_from_pilot(problem: Problem, tree: Nesting, points: int | None, maxiter:
     warm = WarmStart.of(pilot)
     if warm is None or (start := warm.on(problem)) is None:
         return None
-    least = None if points else _points_for_whole(pilot, problem, tree)
-    solution = fit_quadrature(problem, tree, points, start, maxiter, least)
+    likelihood = Quadrature(problem, tree, first_points(tree))
+    needed, first = points or _points_for_whole(pilot, problem, tree), None
+    if needed > likelihood.points:
+        # A coarse rule is as good for the first step, though its value is not to be compared with the next.
+        coarse = likelihood.evaluate(start)
+        first = replace(coarse, noise=coarse.noise + COARSE_ERROR * problem.n_rows)
+    likelihood.points = needed
+    optimum, notes = climb_quadrature(likelihood, start, points is None, maxiter, first)
+    if not optimum.converged or optimum.point is first or likelihood.sharpness > SHARP:
+        return None
+    solution = LikelihoodSolution(problem, "quad", likelihood, optimum, notes, likelihood.points)
     return solution if solution.converged else None
 
 

@@ -11,7 +11,7 @@ from glmx.fitting.quadrature.batch import Batch, Integrals, Request
 from glmx.fitting.quadrature.limits import batch_rows
 from glmx.fitting.quadrature.loadings import Loadings
 from glmx.fitting.quadrature.posterior import Rule, rule
-from glmx.fitting.quadrature.tree import Nesting
+from glmx.fitting.quadrature.tree import Nesting, Tree
 from glmx.jit import in_threads
 
 # With fixed nodes, the mean defect of a group is about the relative error of the information, and the total defect
@@ -36,16 +36,14 @@ class Quadrature:
         self._defect = 0.0
         self._layout = Loadings(problem, nesting)
         trees = list(nesting.trees(batch_rows(nesting)))
-        self._batches = [
-            self.batch_type(
-                self._layout,
-                problem.density,
-                tree,
-                nesting.rows[nesting.starts[leaves.start] : nesting.starts[leaves.stop]],
-                tree.at_groups(0, nesting.levels[0, leaves]),
-            )
-            for leaves, tree in trees
-        ]
+        density = problem.density
+
+        def batch(job: tuple[slice, Tree]) -> Batch:
+            leaves, tree = job
+            top_levels = tree.at_groups(0, nesting.levels[0, leaves])
+            return self.batch_type(self._layout, density, tree, nesting.rows_of(leaves), top_levels)
+
+        self._batches = in_threads(batch, trees)
         self._n_groups = sum(len(first) for _, tree in trees for first in tree.first_leaves)
         self.rounding = 1e-14 * abs(float(problem.density.constant.sum()))
 

@@ -1,5 +1,8 @@
 """How many points quadrature starts with, and how many it can afford."""
 
+import math
+from itertools import pairwise
+
 import numpy as np
 
 from glmx.fitting.problem import Problem
@@ -28,7 +31,7 @@ def first_points(nesting: Nesting) -> int:
 
 
 def more_points(points: int) -> int:
-    return next((more for more in SEQUENCE if more >= 1.2 * points), 2 * points)
+    return dict(pairwise(SEQUENCE)).get(points, math.ceil(1.3 * points))
 
 
 def batch_rows(nesting: Nesting) -> int:

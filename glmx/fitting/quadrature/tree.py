@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -32,15 +33,22 @@ class Nesting:
     def dimension(self) -> int:
         return sum(self.sizes)
 
-    def trees(self, rows_each: int) -> Iterator[tuple[slice, Tree]]:
-        """Runs of whole outermost groups with about so many rows: their leaves, and the tree over them."""
+    def batches(self, rows_each: int) -> list[slice]:
+        """The leaves of each run of whole outermost groups with about so many rows."""
         edges, jobs = [0, self.levels.shape[1]], round(len(self.rows) / rows_each)
         if jobs > 1:
             tops = _run_starts(self.levels[0])
             edges[:1] = tops[_run_starts(self.starts[tops] * jobs // len(self.rows))]
-        for begin, end in zip(edges, edges[1:]):
-            levels = self.levels[:, begin:end].repeat(self.sizes, axis=0)
-            yield slice(begin, end), Tree(levels, self.starts[begin : end + 1] - self.starts[begin])
+        return [slice(*ends) for ends in pairwise(edges)]
+
+    def rows_of(self, leaves: slice) -> Ints:
+        return self.rows[self.starts[leaves.start] : self.starts[leaves.stop]]
+
+    def trees(self, rows_each: int) -> Iterator[tuple[slice, Tree]]:
+        """Each batch's leaves, and the tree over them."""
+        for leaves in self.batches(rows_each):
+            starts = self.starts[leaves.start : leaves.stop + 1]
+            yield leaves, Tree(self.levels[:, leaves].repeat(self.sizes, axis=0), starts - starts[0])
 
 
 def nesting(effects: Sequence[Effect]) -> Nesting | None:
