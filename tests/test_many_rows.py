@@ -72,17 +72,13 @@ def test_a_start_from_a_sample_reaches_the_same_maximum(formula, family, qpoints
     assert_same_fit(found, expected, loglik=1e-6 if qpoints else 1e-4)
 
 
-def test_hard_clusters_that_the_sample_misses_still_get_their_points(piloted):
-    data = simulated(7_000, size=12)[lambda d: d.groupby("g").x.transform("size") > 8]
-    rng = np.random.default_rng(1)
-    data["count"] = rng.poisson(np.exp(5 + 2 * rng.normal(size=7_000)[data.g]))
-    plain = glmx.fit("count ~ 1 + (1|g)", data, "poisson")
-    # Three clusters of zeros have lopsided integrands, which need more points than all the others do.
-    data.loc[data.g.isin(np.unique(data.g)[[0, 1, 4]]), "count"] = 0
-    found = glmx.fit("count ~ 1 + (1|g)", data, "poisson")
-    assert piloted == [True, True]
-    assert found.llf == pytest.approx(glmx.fit("count ~ 1 + (1|g)", data, "poisson", qpoints=61).llf, abs=1e-4)
-    assert plain.converged
+def test_the_rule_is_checked_on_all_clusters_whatever_the_sample_says(piloted, monkeypatch):
+    data = simulated(7_000)
+    monkeypatch.setattr(pilot, "_points_for_whole", lambda *_: 10)
+    found = glmx.fit("share ~ x + (1|g)", data, "beta")
+    assert piloted == [True]
+    assert found.qpoints > 15
+    assert found.llf == pytest.approx(glmx.fit("share ~ x + (1|g)", data, "beta", qpoints=45).llf, abs=1e-4)
 
 
 def test_a_level_that_the_sample_lacks_is_still_estimated(piloted):

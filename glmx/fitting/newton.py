@@ -91,7 +91,7 @@ def maximize(
         last_step = step
         step, uphill = _newton_step(_corrected(point.information, secants), point.gradient)
         previous, decrement = decrement, float(step @ point.gradient)
-        if not approximate and uphill is None and _is_last(step, decrement, previous):
+        if not approximate and uphill is None and _is_last(step, decrement, previous, point.noise):
             return Optimum(x + step, replace(point, value=point.value + decrement / 2), step, True, iteration)
         if decrement < tolerance:
             escape = None if uphill is None else _leave_saddle(evaluate, x, point, uphill)
@@ -147,13 +147,13 @@ def information_along_axes(gradient: Callable[[Floats], Floats], x: Floats, guid
     return back @ along @ back.T
 
 
-def _is_last(step: Floats, decrement: float, previous: float) -> bool:
+def _is_last(step: Floats, decrement: float, previous: float, noise: float) -> bool:
     """Whether the objective is quadratic over this exact Newton step, as the fall of the decrement shows."""
     if not decrement < min(1e-2, 1e-3 * previous):
         return False
     length = np.abs(step).max()
     # On many rows a tenth of a standard error is a short way, and a pass over them is dear.
-    on_many_rows = previous > 1 and decrement < 1e-4 * previous and length < 10 * NEGLIGIBLE_STEP
+    on_many_rows = previous > 1 and decrement < 1e-4 * previous and length < 10 * NEGLIGIBLE_STEP and noise < 5e-3
     return bool(on_many_rows or (decrement < 1e-4 and length < NEGLIGIBLE_STEP))
 
 
