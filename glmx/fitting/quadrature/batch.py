@@ -18,6 +18,7 @@ from glmx.fitting.quadrature.tree import Tree
 
 # Squared standard deviations from the mode. Enough nodes forgive a rough centre; the rule's own gradient does not.
 ROUGH_MODE = 0.1
+CLOSE_MODE = 1e-7
 EXACT_MODE = 1e-22
 
 
@@ -29,7 +30,7 @@ class Request:
     rules: list[Rule]
     order: int
     moving_nodes: bool
-    exact_modes: bool
+    mode_tolerance: float
     kernel: DerivativeKernel
     # Multiplies each outermost level's Hessian.
     level_weights: Floats | None = None
@@ -110,7 +111,7 @@ class Batch:
     def integrate(self, request: Request) -> Integrals | None:
         """None where the parameters give a cluster no density."""
         tree, layout, kernel = self.tree, self.layout, request.kernel
-        found = self.find_modes(kernel, request.loadings, EXACT_MODE if request.exact_modes else ROUGH_MODE)
+        found = self.find_modes(kernel, request.loadings, request.mode_tolerance)
         if found is None:
             return None
         fixed, loads, system, elimination = found

@@ -7,7 +7,7 @@ import numpy as np
 from glmx.arrays import Floats
 from glmx.fitting.newton import Point, information_by_differences
 from glmx.fitting.problem import Problem
-from glmx.fitting.quadrature.batch import Batch, Integrals, Request
+from glmx.fitting.quadrature.batch import CLOSE_MODE, EXACT_MODE, ROUGH_MODE, Batch, Integrals, Request
 from glmx.fitting.quadrature.limits import batch_rows
 from glmx.fitting.quadrature.loadings import Loadings
 from glmx.fitting.quadrature.posterior import Rule, rule
@@ -18,6 +18,7 @@ from glmx.jit import in_threads
 # over the root of the number of groups bounds the shift of the estimates in standard errors.
 GROUP_DEFECT = 3e-4
 TOTAL_DEFECT = 0.02
+VISIBLE_DEFECT = 0.01
 
 
 class Quadrature:
@@ -33,7 +34,8 @@ class Quadrature:
     def __init__(self, problem: Problem, nesting: Nesting, points: int, moving_nodes: bool = False) -> None:
         self.problem, self.nesting = problem, nesting
         self.points, self.moving_nodes = points, moving_nodes
-        self._defect = 0.0
+        # At the last evaluation, and the points that it had.
+        self._defect, self._defect_points = 0.0, points
         self._layout = Loadings(problem, nesting)
         trees = list(nesting.trees(batch_rows(nesting)))
         density = problem.density
@@ -69,7 +71,10 @@ class Quadrature:
 
     def _integrate(self, loadings: Floats, order: int, level_weights: Floats | None = None) -> list[Integrals] | None:
         kernel = self.problem.density.kernel()
-        request = Request(loadings, self._rules(), order, self.moving_nodes, self._exact_modes, kernel, level_weights)
+        # The value of a rule that is visibly inexact depends on its centre.
+        inexact = self._defect > VISIBLE_DEFECT and self._defect_points == self.points
+        tolerance = EXACT_MODE if self._exact_modes else CLOSE_MODE if inexact else ROUGH_MODE
+        request = Request(loadings, self._rules(), order, self.moving_nodes, tolerance, kernel, level_weights)
         results = in_threads(lambda batch: batch.integrate(request), self._batches)
         found = [result for result in results if result is not None]
         return found if len(found) == len(results) else None
@@ -91,10 +96,10 @@ class Quadrature:
             value += float(result.values @ weights)
             gradient += np.asarray(result.scores) @ weights
             defect += result.defect
-        self._defect = defect
+        self._defect, self._defect_points = defect, self.points
         if order == 2:
             information = -self._layout.hessian_in_x(x, jacobian, gradient, sum(result.hessian for result in results))  # type: ignore[arg-type, misc]
-        noise = self.rounding + (0.0 if self.moving_nodes else min(defect, 0.01))
+        noise = self.rounding + (0.0 if self.moving_nodes else min(defect, VISIBLE_DEFECT))
         return Point(value, gradient @ jacobian, information, noise)
 
     def value_and_gradient(self, x: Floats) -> tuple[float, Floats]:
