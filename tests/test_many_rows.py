@@ -64,8 +64,9 @@ def piloted(monkeypatch):
 )
 def test_a_start_from_a_sample_reaches_the_same_maximum(formula, family, qpoints, piloted, monkeypatch):
     data = simulated(7_000)
+    monkeypatch.setattr(pilot, "FEWEST_ROWS_GIVEN_POINTS", 0)
     found = glmx.fit(formula, data, family, qpoints=qpoints)
-    monkeypatch.setattr(pilot, "FEWEST_ROWS", np.inf)
+    monkeypatch.setattr(pilot, "FEWEST_CLUSTERS", np.inf)
     # Half as many points again stand for the exact integral.
     expected = glmx.fit(formula, data, family, qpoints=qpoints or found.qpoints * 3 // 2)
     assert piloted == [True, False]

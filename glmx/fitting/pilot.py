@@ -25,6 +25,8 @@ from glmx.formula.subset import take
 
 SHARE = 1 / 16
 FEWEST_ROWS = 30_000
+# With the points given there is less to save.
+FEWEST_ROWS_GIVEN_POINTS = 300_000
 FEWEST_CLUSTERS = 1_500
 # A sample with a larger standard error than this, on the standardised scale, is a worse start than the usual one.
 VAGUE = 0.3
@@ -34,7 +36,8 @@ COARSE_ERROR = 1e-3
 
 def fit_from_pilot(problem: Problem, tree: Nesting, points: int | None, maxiter: int) -> LikelihoodSolution | None:
     """`fit_quadrature`'s result; None where a sample is no help, or does not lead to the maximum."""
-    if problem.n_rows < FEWEST_ROWS or problem.family.has_edge or has_peaks(problem.placed):
+    fewest = FEWEST_ROWS_GIVEN_POINTS if points else FEWEST_ROWS
+    if problem.n_rows < fewest or problem.family.has_edge or has_peaks(problem.placed):
         return None
     if (pilot := _fit_sample(problem, tree, points, maxiter)) is None:
         return None

@@ -19,6 +19,7 @@ from glmx.jit import in_threads
 GROUP_DEFECT = 3e-4
 TOTAL_DEFECT = 0.02
 VISIBLE_DEFECT = 0.01
+LAST_STEPS = 0.02
 
 
 class Quadrature:
@@ -34,8 +35,8 @@ class Quadrature:
     def __init__(self, problem: Problem, nesting: Nesting, points: int, moving_nodes: bool = False) -> None:
         self.problem, self.nesting = problem, nesting
         self.points, self.moving_nodes = points, moving_nodes
-        # At the last evaluation, and the points that it had.
-        self._defect, self._defect_points = 0.0, points
+        # At the last evaluation, and its points and loadings.
+        self._defect, self._last = 0.0, (0, np.empty(0))
         self._layout = Loadings(problem, nesting)
         trees = list(nesting.trees(batch_rows(nesting)))
         density = problem.density
@@ -66,14 +67,20 @@ class Quadrature:
     def _exact_modes(self) -> bool:
         return self.moving_nodes
 
+    def _mode_tolerance(self, loadings: Floats) -> float:
+        """The value of a rule that is visibly inexact depends on its centre, which matters at the end of a climb."""
+        if self._exact_modes:
+            return EXACT_MODE
+        points, before = self._last
+        inexact = self._defect > VISIBLE_DEFECT and points == self.points
+        return CLOSE_MODE if inexact and np.abs(loadings - before).max() < LAST_STEPS else ROUGH_MODE
+
     def _rules(self) -> list[Rule]:
         return [rule(self.points)] * self.nesting.dimension
 
     def _integrate(self, loadings: Floats, order: int, level_weights: Floats | None = None) -> list[Integrals] | None:
         kernel = self.problem.density.kernel()
-        # The value of a rule that is visibly inexact depends on its centre.
-        inexact = self._defect > VISIBLE_DEFECT and self._defect_points == self.points
-        tolerance = EXACT_MODE if self._exact_modes else CLOSE_MODE if inexact else ROUGH_MODE
+        tolerance = self._mode_tolerance(loadings)
         request = Request(loadings, self._rules(), order, self.moving_nodes, tolerance, kernel, level_weights)
         results = in_threads(lambda batch: batch.integrate(request), self._batches)
         found = [result for result in results if result is not None]
@@ -96,7 +103,7 @@ class Quadrature:
             value += float(result.values @ weights)
             gradient += np.asarray(result.scores) @ weights
             defect += result.defect
-        self._defect, self._defect_points = defect, self.points
+        self._defect, self._last = defect, (self.points, loadings)
         if order == 2:
             information = -self._layout.hessian_in_x(x, jacobian, gradient, sum(result.hessian for result in results))  # type: ignore[arg-type, misc]
         noise = self.rounding + (0.0 if self.moving_nodes else min(defect, VISIBLE_DEFECT))
