@@ -1,4 +1,4 @@
-"""Rerun every timing in docs/performance.md, one after another. It takes about a quarter of an hour.
+"""Rerun every timing in docs/performance.md, one after another. It takes about half an hour.
 
 python benchmarks/all.py BENCH
 
@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+SEEDS_AND_SIZES = [("1", "1"), ("5", "0.3"), ("6", "0.5"), ("7", "2")]
 
 
 def seconds(*arguments: str, **environment: str) -> float:
@@ -33,7 +34,14 @@ if __name__ == "__main__":
     if len(sys.argv) != 2:
         raise SystemExit(__doc__)
     start_up()
-    scripts = ["workloads.py", "wide.py", "ten_million.py", "bootstrap.py", "bayes.py"]
-    for script in scripts:
-        print(f"\n## {script}\n", flush=True)
-        subprocess.run([sys.executable, HERE / script, *sys.argv[1:] * (script == "workloads.py")], check=True)
+    for script, *arguments in [
+        *(["workloads.py", sys.argv[1], "--seed", seed, "--size", size] for seed, size in SEEDS_AND_SIZES),
+        ["wide.py", "--cap", "6"],
+        ["wide.py", "--growth"],
+        ["ten_million.py", "1000000"],
+        ["ten_million.py"],
+        ["bootstrap.py"],
+        ["bayes.py"],
+    ]:
+        print(f"\n## {script} {' '.join(arguments)}\n", flush=True)
+        subprocess.run([sys.executable, HERE / script, *arguments], check=True)

@@ -114,7 +114,8 @@ def growth(names: list[str]) -> None:
     print_header("Job", "Rows", "Seconds", "Times a tenth's", "Peak MB", "Times a tenth's")
     for name in (name for name in names if len(JOBS[name].rows) > 1):
         job, rows = JOBS[name], JOBS[name].rows[-1]
-        tenth, whole = measure(job, rows // 10, 2)[0], measure(job, rows, 1)[0]
+        # In turns, since the machine's speed drifts.
+        tenth, whole = np.min([[measure(job, size, 1)[0] for size in (rows // 10, rows)] for _ in range(3)], axis=0)
         less, peak = peak_megabytes(job, rows // 10), peak_megabytes(job, rows)
         print_row(f"`{name}`", f"{rows:,}", *map(figure, (whole, whole / tenth, peak, peak / less)))
 

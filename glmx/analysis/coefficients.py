@@ -16,6 +16,7 @@ from glmx.arrays import Floats
 from glmx.errors import GlmxError
 from glmx.inference.contract import Contract
 from glmx.inference.t_test import TTest
+from glmx.jit import serial_blas
 
 
 class Coefficients(Base):
@@ -47,6 +48,7 @@ class Coefficients(Base):
     def _df(self) -> Floats:
         return self.contract.coefficient_df()[self._reported]
 
+    @serial_blas
     def coef_table(self, alpha: float = 0.05, exponentiate: bool = False) -> pd.DataFrame:
         """Wald tests and intervals. `exponentiate` gives odds or rate ratios, with delta-method errors."""
         inflation = self.contract.inflation(self._on_all(np.eye(len(self._names))))

@@ -13,6 +13,7 @@ from glmx.errors import GlmxError
 from glmx.fitted import Fitted
 from glmx.inference import criteria
 from glmx.inference.choice import OVERDISPERSED
+from glmx.jit import serial_blas
 
 if TYPE_CHECKING:
     from glmx.inference.diagnostics.residuals import Residuals
@@ -24,6 +25,7 @@ class Diagnostics(Base):
 
         return Residuals(self.fitted, effects, scale)
 
+    @serial_blas
     def residuals(
         self, kind: str = "quantile", effects: str = "conditional", scale: str = "response", seed: Any = 0
     ) -> Any:
@@ -31,6 +33,7 @@ class Diagnostics(Base):
         residuals = self._residuals(effects, scale)
         return residuals.labelled(residuals.of_kind(kind, seed), kind)
 
+    @serial_blas
     def diagnostics(
         self, effects: str = "conditional", scale: str = "response", alpha: float = 0.05, data: Any = None
     ) -> pd.DataFrame:
@@ -50,23 +53,27 @@ class Diagnostics(Base):
             table[["pearson", "studentized"]] /= np.sqrt(factor)
         return table
 
+    @serial_blas
     def leverage(self) -> Any:
         """The diagonal of the hat matrix, random effects included."""
         residuals = self._residuals()
         return residuals.labelled(residuals.leverage, "leverage")
 
+    @serial_blas
     def influence(self, by: Any = None, method: str = "one-step") -> pd.DataFrame:
         """Cook's distance and DFBETAS for leaving out each cluster of `by`, in "one-step" or by a "refit"."""
         from glmx.inference.diagnostics.influence import influence
 
         return influence(self.fitted, by, method)
 
+    @serial_blas
     def check_overdispersion(self, n: int = 199, seed: Any = 0) -> pd.Series:
         """Pearson's statistic against its values in `n` simulated and refitted data sets."""
         from glmx.inference.diagnostics.checks import overdispersion
 
         return overdispersion(self.fitted, n, seed)
 
+    @serial_blas
     def check_zeros(self, n: int = 199, seed: Any = 0) -> pd.Series:
         """The zeros beyond those expected, against their number in `n` simulated and refitted data sets."""
         from glmx.inference.diagnostics.checks import excess_zeros

@@ -7,9 +7,11 @@ from typing import Any
 import pandas as pd
 
 from glmx.analysis.base import Base
+from glmx.jit import serial_blas
 
 
 class Estimates(Base):
+    @serial_blas
     def estimate(self, rows: Any, **options: Any) -> pd.DataFrame:
         """Linear functions written by effect, such as {"a - b": {"trt": [1, -1, 0]}}, filled in by SAS's rule.
 
@@ -20,12 +22,14 @@ class Estimates(Base):
 
         return means.estimate(self.fitted, self.contract, rows, **options)
 
+    @serial_blas
     def contrast(self, rows: Any, *, part: str = "mean", df: float | None = None, random: Any = None) -> pd.DataFrame:
         """The F test that all of `rows`, written as for `estimate`, are 0."""
         from glmx.inference import means
 
         return means.contrast(self.fitted, self.contract, rows, part=part, df=df, random=random)
 
+    @serial_blas
     def odds_ratios(
         self, alpha: float = 0.05, *, diff: str = "last", at: Any = None, units: Any = None
     ) -> pd.DataFrame:
@@ -37,6 +41,7 @@ class Estimates(Base):
 
         return odds_ratios(self.fitted, self.contract, alpha, diff, dict(at or {}), dict(units or {}))
 
+    @serial_blas
     def effective_dose(self, dose: str, p: Any = 0.5, **options: Any) -> pd.DataFrame:
         """The values of the column `dose` at which the mean is `p`, with the random effects at zero.
 

@@ -31,6 +31,7 @@ class Tests(Coefficients):
 
         return term_table(self.fitted, self.contract, 1, part, test, intercept, order)
 
+    @serial_blas
     def covtest(self, *hypotheses: Any, mixture: bool = True, df: float | None = None) -> pd.DataFrame:
         """Likelihood-ratio tests of variance parameters; by default, of each grouping's random effects.
 
@@ -48,6 +49,7 @@ class Tests(Coefficients):
         if self.fitted.settings.hold:
             raise GlmxError(f"{what} needs a fit in which no parameter is held. Leave them all free.")
 
+    @serial_blas
     def profile_conf_int(self, names: str | list[str] | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """Profile-likelihood intervals of coefficients and rows of `covparms`; by default, of `fe_params`."""
         from glmx.inference.likelihood.intervals import profile_intervals

@@ -7,6 +7,7 @@ import pandas as pd
 from glmx.analysis.base import Base
 from glmx.inference import criteria, effects, variances
 from glmx.inference.choice import OVERDISPERSED
+from glmx.jit import serial_blas
 
 
 class Variances(Base):
@@ -18,6 +19,7 @@ class Variances(Base):
         return factor * variances.scale(self.fitted)
 
     @property
+    @serial_blas
     def covparms(self) -> pd.DataFrame:
         """The variance parameters and their errors, in rows such as "var(block)" and "scale"."""
         return variances.covparms(self.fitted)
@@ -49,6 +51,7 @@ class Variances(Base):
         """For each grouping, the predicted effects of its levels, with their errors."""
         return effects.random_effects(self.fitted)
 
+    @serial_blas
     def effects_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """Every predicted effect with its t test and limits.
 
@@ -58,10 +61,12 @@ class Variances(Base):
 
         return effects_table(self.fitted, self.contract, alpha)
 
+    @serial_blas
     def covparms_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Satterthwaite limits of variances, and Wald limits of covariances and correlations."""
         return variances.wald_limits(self.fitted, alpha)
 
+    @serial_blas
     def icc(self, part: str = "mean") -> pd.DataFrame:
         """Each grouping's share of the variance on the scale of the linear predictor."""
         from glmx.inference.icc import icc

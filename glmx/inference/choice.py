@@ -11,6 +11,7 @@ from glmx.inference.contract import Constant, Contract, DegreesOfFreedom
 from glmx.inference.criteria import overdispersion_factor
 from glmx.inference.df.by_term import TermDf
 from glmx.inference.df.strata import DesignDf, ResidualDf, has_ml_scale
+from glmx.jit import serial_blas
 from glmx.options import check_choice
 
 KENWARD_ROGER = ("kr", "kr_firstorder", "kr2")
@@ -39,6 +40,7 @@ def spelled_choices(ddfm: str | float, cov_type: str) -> tuple[str | float, str]
     return rule, form
 
 
+@serial_blas
 def build_contract(fitted: Fitted, ddfm: str | float, cov_type: str) -> Contract:
     """Degrees of freedom are worked out when they are first asked for."""
     rule, form = spelled_choices(ddfm, cov_type)

@@ -23,6 +23,7 @@ from glmx.inference.predictions.points import Points
 from glmx.inference.predictions.predictive import Predictive
 from glmx.inference.predictions.predictors import Predictor
 from glmx.inference.predictions.quantities import Quantity, formulas
+from glmx.jit import serial_blas
 from glmx.options import check_alpha, check_share
 from glmx.symbolic.expression import symbol
 
@@ -144,6 +145,7 @@ class Prediction:
         return self._errors(self._quantity)
 
     @property
+    @serial_blas
     def se(self) -> Any:
         """Of the prediction less what it predicts, so a cluster's unknown effects count."""
         return self._labelled(self._se.copy(), "se")
@@ -185,6 +187,7 @@ class Prediction:
         return self._own_degrees[0]
 
     @property
+    @serial_blas
     def df(self) -> Any:
         return self._labelled(self._df + 0 * self._quantity.value + self._per_row(self._blank), "df")
 

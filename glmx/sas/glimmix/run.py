@@ -9,6 +9,7 @@ import pandas as pd
 
 from glmx import shorthand
 from glmx.errors import GlmxError
+from glmx.jit import serial_blas
 from glmx.readers.cells import lookalikes
 from glmx.report.document import Figure, Note, canvas
 from glmx.sas import frames
@@ -27,6 +28,7 @@ PANELS = {"residualpanel": "raw", "pearsonpanel": "pearson", "studentpanel": "st
 MODULES = {"glmx": shorthand, "sas": levels, "pd": pd}
 
 
+@serial_blas
 def run_glimmix(step: s.Glimmix, session: Session) -> None:
     data, output = session.rows(step.input), session.output
     groups = session.groups(step.input, data)
