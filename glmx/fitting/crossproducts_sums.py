@@ -144,7 +144,7 @@ class Profile:
         """Of the free parameters, with the coefficients and any scale profiled out."""
         score, scale = self._contrast @ self._scores, self.best_scale
         working = self.factor.working_effects(score)
-        cross = self._scores[:-1] @ working.T
+        cross = cross_product(self._scores[:-1], working)
         average = marginal_products(self.system, working)[1] - cross.T @ self.unscaled_covariance @ cross
         if self.model.free_scale:
             with_scale = working @ score

@@ -11,6 +11,7 @@ from scipy.linalg import lapack
 
 from glmx.arrays import Floats
 from glmx.covariance import GSide
+from glmx.fitting.products import cross_product
 from glmx.fitting.sparse.layout import Layout, Shape
 from glmx.fitting.sparse.system import Factor, Outer, System
 
@@ -104,7 +105,7 @@ def absorb(system: System, products: Floats) -> tuple[Floats, Floats]:
     """For rows of Z'WM: the standard effects U that best fit each column of M, and what M'WM loses to them."""
     pulled = system.factor.times(products, transpose=True)
     fitted = system.solve(pulled.copy())
-    return fitted, pulled @ fitted.T
+    return fitted, cross_product(pulled, fitted)
 
 
 def leftover(system: System, products: Floats, fitted: Floats) -> Floats:
@@ -117,4 +118,4 @@ def marginal_products(system: System, effects: Floats) -> tuple[Floats, Floats]:
     """`absorb`'s U for the columns Z @ effects', and their cross-products in V^-1."""
     products = system.layout.multiply(system.crossproduct, effects)
     fitted, lost = absorb(system, products)
-    return fitted, effects @ products.T - lost
+    return fitted, cross_product(effects, products) - lost
