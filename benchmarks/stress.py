@@ -165,11 +165,13 @@ def brute_force(res: glmx.Results) -> float:
     at, y = fitted.at_data(with_effects=False), fitted.design.response.values
     (effect,) = fitted.effects
     sd, total = np.sqrt(effect.covariance[0, 0, 0]), 0.0
+    if sd == 0:
+        return float(fitted.family.log_density(y, at).sum())
     for level in range(len(effect.term.levels)):
         rows = effect.term.codes == level
         own = {name: value[rows, None] if np.ndim(value) else value for name, value in at.items()}
         edges = np.array(fitted.family.predictor_range) - [own["mean"].min(), own["mean"].max()]
-        low, high = np.clip(edges / max(sd, 1e-9), -40, 40)
+        low, high = np.clip(edges / sd, -40, 40)
         for _ in range(3):
             width = (high - low) / 600
             u = low + width * (np.arange(600) + 0.5)

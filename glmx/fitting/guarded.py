@@ -31,7 +31,7 @@ def guarded_mode_or_none(problem: Problem, x: Floats) -> tuple[Joint, Expansion]
 
 
 def _inside_edge(problem: Problem, x: Floats) -> tuple[Joint, Expansion] | None:
-    """Harden the edge by stages. With no variance, a mean can lie on the edge itself, where only a soft one is finite."""
+    """Harden the edge by stages. With no variance a mean can lie on the edge, where only a soft one is finite."""
     unit, found = edge_unit(problem), None
     densities = [problem.density_with(softness=unit * softness) for softness in SOFTNESSES]
     for density in (*densities, problem.density_with(barrier=barrier_weights(problem))):

@@ -43,8 +43,8 @@ def noting_peaks(best: LikelihoodSolution, heights: list[float]) -> LikelihoodSo
 def _in_doubt(solution: LikelihoodSolution) -> bool:
     problem = solution.problem
     if not solution.converged:
-        # A variance on its way to infinity goes there from every start.
-        return bool(np.abs(solution.x[problem.n_coefficients :]).max() < 10)
+        # A variance on its way to infinity goes there from every start, and every climb jams at an edge.
+        return bool(np.abs(solution.x[problem.n_coefficients :]).max() < 10) and not problem.family.has_edge
     n_effects = sum(len(e.covariance.term.levels) * e.covariance.size for e in problem.effects)
     nearly_saturated = "dispersion" in problem.blocks and problem.n_rows < n_effects + problem.n_coefficients
     return problem.family.may_have_peaks or nearly_saturated

@@ -29,6 +29,7 @@ MOST_CHAIN_ROWS = 20_000
 # The softness of an edge, in the predictor's units, and the tolerance of the panels.
 EDGE_STAGES = ((3e-2, 1e-7), (3e-3, 1e-8), (3e-4, 1e-9), (3e-5, 1e-10), (3e-6, 1e-11), (3e-7, 1e-12))
 PLAIN_STAGES = ((1.0, 1e-7), (1.0, 1e-9), (1.0, 1e-11))
+MOST_REFINING_STEPS = 25
 
 
 def suits_chain(problem: Problem) -> bool:
@@ -69,11 +70,12 @@ def _refined(likelihoods: list[PanelLikelihood], first: Optimum, maxiter: int) -
     """Follow a maximum through ever more exact likelihoods, until it stays where it is."""
     likelihood, optimum, change = likelihoods[0], first, np.inf
     for finer in likelihoods[1:] if first.converged else ():
-        found = climb_far(finer, optimum.x, maxiter)
+        found = climb_far(finer, optimum.x, min(maxiter, MOST_REFINING_STEPS))
+        change = abs(found.point.value - optimum.point.value)
         if not found.converged:
             break
         # Each stage leaves a tenth of the error of the last, or less.
-        change = abs(found.point.value - optimum.point.value) / 5
+        change /= 5
         likelihood, optimum = finer, replace(found, iterations=optimum.iterations + found.iterations)
         if change < STABLE or vanishes_at_edge(likelihood.problem, found.x):
             break
