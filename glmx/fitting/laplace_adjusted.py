@@ -21,6 +21,7 @@ from glmx.fitting.problem import Problem
 from glmx.fitting.sparse import FreeFactor, System
 from glmx.symbolic.expression import evaluate, symbol
 
+MOST_ROWS = 50_000
 MAX_STEPS = 200
 MEMORY = 12
 # The squared length of the last step, in conditional standard deviations.
@@ -37,8 +38,10 @@ class _Centre(Expansion):
 
 
 def suits_adjustment(problem: Problem) -> bool:
-    return not problem.family.categories and all(
-        problem.predictors[e.predictor].name == "mean" for e in problem.effects
+    return (
+        problem.n_rows <= MOST_ROWS
+        and not problem.family.categories
+        and all(problem.predictors[e.predictor].name == "mean" for e in problem.effects)
     )
 
 

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-from scipy import linalg
-
 from glmx.arrays import Floats
 from glmx.fitting.laplace import Laplace
 from glmx.fitting.laplace_adjusted import AdjustedLaplace, suits_adjustment
 from glmx.fitting.likelihood_solution import LikelihoodSolution
-from glmx.fitting.maximum_likelihood import default_start, fit_fixed, laplace_solution
+from glmx.fitting.maximum_likelihood import default_start, laplace_solution
 from glmx.fitting.newton import Optimum, Point, maximize
 from glmx.fitting.panels.fit import fit_panels, suits_panels
 from glmx.fitting.peaks import highest_peak
 from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting
 from glmx.fitting.scaling import sized, vanishes_at_edge
+from glmx.fitting.vanished import or_without_effects
 
 ADJUSTED = (
     "Laplace's usual approximation has no maximum here: the effects reach the edge of the link's domain, or the "
@@ -38,7 +36,7 @@ def rescued(
     if nesting is not None and suits_panels(problem, nesting):
         # A rule that was only rough has found the peak already.
         starts = [first.x] if first.converged else [first.x, _start(problem, start)]
-        found = _onto_edge(fit_panels(problem, nesting, starts, maxiter, search=not first.converged), maxiter)
+        found = fit_panels(problem, nesting, starts, maxiter, search=not first.converged)
     elif first.method == "laplace":
         if not problem.family.has_edge:
             found = _finish_laplace(first, maxiter)
@@ -49,7 +47,7 @@ def rescued(
 
 def fit_chain(problem: Problem, nesting: Nesting, start: Floats | None, maxiter: int) -> LikelihoodSolution:
     """AR(1) effects, too many for a product of rules."""
-    return _onto_edge(fit_panels(problem, nesting, [_start(problem, start)], maxiter, search=start is None), maxiter)
+    return fit_panels(problem, nesting, [_start(problem, start)], maxiter, search=start is None)
 
 
 def _start(problem: Problem, start: Floats | None) -> Floats:
@@ -95,22 +93,6 @@ def fit_adjusted(problem: Problem, start: Floats | None, maxiter: int, *more_sta
 
     highest_peak(climb_and_keep, starts[-1], max(peaks, key=merit)[0], problem.placed)
     optimum, likelihood = max(peaks, key=merit)
-    solution = _onto_edge(laplace_solution(likelihood, optimum, (ADJUSTED,)), maxiter)
+    solution = or_without_effects(laplace_solution(likelihood, optimum, (ADJUSTED,)), maxiter)
     solution.adjusted = True
     return solution
-
-
-def _onto_edge(near: LikelihoodSolution, maxiter: int) -> LikelihoodSolution:
-    """Where the variances have all but vanished, the fit without them, whose means can lie exactly on the edge."""
-    problem, k = near.problem, near.problem.n_coefficients
-    if not vanishes_at_edge(problem, near.x):
-        return near
-    inside = near.x[:k] + 0.05 * (default_start(problem)[:k] - near.x[:k])
-    fits = [fit_fixed(replace(problem, effects=()), start, maxiter) for start in (inside, None)]
-    plain = max(fits, key=lambda fit: (fit.converged, fit.loglik))
-    if not (plain.converged and plain.loglik > near.loglik - 1e-3):
-        return near
-    x = np.append(plain.x, (near.x * (1 - sized(problem)))[k:])
-    information = linalg.block_diag(plain.information, 1e6 * np.eye(len(x) - k))
-    optimum = Optimum(x, Point(plain.loglik, 0 * x, information), 0 * x, True, near.iterations + plain.iterations)
-    return LikelihoodSolution(problem, near.method, near.likelihood, optimum, plain.notes, information=information)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from glmx.arrays import Floats
-from glmx.fitting.problem import Problem
+from glmx.fitting.problem import Effect, Problem
 
 # Standard deviations below this, in the predictor's units, are on their way to zero.
 VANISHED = 1e-3
@@ -13,7 +13,7 @@ def sized(problem: Problem) -> Floats:
     """1 for each parameter that grows in proportion to the mean's random effects, and 0 for the others."""
     mask = np.zeros(problem.n_parameters)
     for effect in problem.effects:
-        mask[effect.parameters] = effect.covariance.proportional * (problem.predictors[effect.predictor].name == "mean")
+        mask[effect.parameters] = effect.covariance.proportional * _in_mean(problem, effect)
     return mask
 
 
@@ -31,5 +31,9 @@ def scaled(problem: Problem, x: Floats, factor: float) -> Floats:
 
 def vanishes_at_edge(problem: Problem, x: Floats) -> bool:
     """Whether the link's domain has an edge, and the effects are all in the mean and all but zero."""
-    in_mean = all(problem.predictors[effect.predictor].name == "mean" for effect in problem.effects)
+    in_mean = all(_in_mean(problem, effect) for effect in problem.effects)
     return problem.family.has_edge and in_mean and bool(np.abs(x * sized(problem)).max() < VANISHED)
+
+
+def _in_mean(problem: Problem, effect: Effect) -> bool:
+    return problem.family.effect_carriers[effect.predictor][0] == "mean"

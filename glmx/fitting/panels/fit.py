@@ -22,6 +22,7 @@ from glmx.fitting.quadrature.limits import ROUGH, STABLE
 from glmx.fitting.restarts import noting_peaks
 from glmx.fitting.scaling import vanishes_at_edge
 from glmx.fitting.starts import edge_unit
+from glmx.fitting.vanished import or_without_effects
 
 # The most rows, by the number of effects that are integrated together.
 MOST_ROWS = {1: 200_000, 2: 5_000}
@@ -58,6 +59,7 @@ def fit_panels(
         peaks.append(highest_peak(climb, starts[-1], max(peaks, key=_merit), problem.placed))
     distinct = {round(peak.point.value, 3): peak for peak in peaks if peak.converged}
     solutions = [_refined(likelihoods, peak, maxiter) for peak in distinct.values() or peaks[-1:]]
+    solutions = [or_without_effects(solution, maxiter) for solution in solutions]
     best = max(solutions, key=lambda solution: (solution.converged, solution.loglik))
     return noting_peaks(best, [solution.loglik for solution in solutions if solution.converged])
 

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmx.arrays import Floats
+from glmx.fitting.fixed import FixedLikelihood
 from glmx.fitting.guarded import guarded_mode
 from glmx.fitting.newton import Point
 from glmx.fitting.problem import Problem
+from glmx.fitting.scaling import sized, vanishes_at_edge
 
 # A panel with less than this share of its cluster's likelihood adds nothing to the derivatives.
 NEGLIGIBLE = 1e-14
@@ -52,6 +54,14 @@ class PanelLikelihood(ABC):
 
     @np.errstate(all="ignore")
     def by_cluster(self, x: Floats) -> tuple[Floats, Floats]:
+        problem, k = self.problem, self.problem.n_coefficients
+        if vanishes_at_edge(problem, x) and not (x * sized(problem)).any():
+            # A mean may lie on the edge itself, where the softened density has a slope that the true one has not.
+            outer = min((effect.covariance.term for effect in problem.effects), key=lambda term: len(term.levels))
+            rows = np.column_stack(FixedLikelihood(problem).by_cluster(x[:k]))
+            sums = np.zeros((len(outer.levels), 1 + len(x)))
+            np.add.at(sums[:, : 1 + k], outer.codes, rows)
+            return sums[:, 0], sums[:, 1:]
         found = self.integrate(x)
         return found.values, found.scores
 
