@@ -159,7 +159,7 @@ def restart_gain(res: glmx.Results, seed: int) -> float:
     return sum(a.loglik - s.loglik for a, s in zip(again, solutions) if a.converged and a.engine == s.engine)
 
 
-def brute_force(res: glmx.Results) -> float:
+def brute_force(res: glmx.Results, points: int = 600) -> float:
     """The log-likelihood of a random-intercept model by the midpoint rule, on each cluster's own range."""
     fitted = res.fitted
     at, y = fitted.at_data(with_effects=False), fitted.design.response.values
@@ -173,8 +173,8 @@ def brute_force(res: glmx.Results) -> float:
         edges = np.array(fitted.family.predictor_range) - [own["mean"].min(), own["mean"].max()]
         low, high = np.clip(edges / sd, -40, 40)
         for _ in range(3):
-            width = (high - low) / 600
-            u = low + width * (np.arange(600) + 0.5)
+            width = (high - low) / points
+            u = low + width * (np.arange(points) + 0.5)
             with np.errstate(all="ignore"):
                 values = fitted.family.log_density(y[rows, None], own | {"mean": own["mean"] + sd * u}).sum(axis=0)
             values = np.nan_to_num(values, nan=-np.inf) - u**2 / 2
@@ -226,6 +226,9 @@ def check(seed: int) -> tuple[int, str, str, float]:
         simple = case.options["family"] not in ("ordinal", "tweedie")
         if res.method == "quad" and case.structure == "intercept" and len(res.fitted.effects) == 1 and simple:
             error = abs(brute_force(res) - res.llf)
+            if error > 1e-3:
+                # A spike on a wide range needs a finer grid.
+                error = abs(brute_force(res, 60_000) - res.llf)
             if error > 1e-3:
                 return seed, "FAULT: brute force differs", f"{label} by {error:.3g}", seconds
             return seed, "reached the maximum (restarts and brute force)", label, seconds
