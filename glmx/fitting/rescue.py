@@ -14,6 +14,7 @@ from glmx.fitting.panels.fit import fit_panels, suits_panels
 from glmx.fitting.peaks import highest_peak
 from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting
+from glmx.fitting.quadrature.limits import MOST_ROUGH_ROWS
 from glmx.fitting.scaling import sized, vanishes_at_edge
 from glmx.fitting.vanished import or_without_effects
 
@@ -22,8 +23,6 @@ ADJUSTED = (
     "density is not concave in them. This fit uses the expected curvature instead, which is rough: prefer "
     "method='quad' if the random terms nest, or the family's default link."
 )
-# With more rows, the last hundredth of a log-likelihood is not worth the time.
-MOST_ROUGH_ROWS = 2000
 
 
 def rescued(

@@ -9,7 +9,6 @@ from scipy import special
 
 from glmx.arrays import Floats, Ints
 from glmx.covariance import GSide
-from glmx.covariance.correlated import Autoregressive
 from glmx.fitting.panels.integrand import Integrand
 from glmx.fitting.panels.likelihood import ByCluster, PanelLikelihood
 from glmx.fitting.panels.nested import NestedPanels
@@ -22,12 +21,6 @@ from glmx.jit import in_threads
 
 # The widest panel, in standard deviations of an effect given its neighbour.
 WIDEST = 3.6
-
-
-def is_chain(problem: Problem) -> bool:
-    covariance = problem.effects[0].covariance
-    plain = type(covariance.structure) is Autoregressive and covariance.n_groups == 1
-    return plain and len(problem.effects) == 1 and covariance.term.positions is not None
 
 
 class ChainPanels(PanelLikelihood):

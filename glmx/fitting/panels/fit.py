@@ -11,14 +11,14 @@ import numpy as np
 from glmx.arrays import Floats
 from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.newton import Optimum
-from glmx.fitting.panels.chain import ChainPanels, is_chain
+from glmx.fitting.panels.chain import ChainPanels
 from glmx.fitting.panels.far import SeparatedSolution, at_infinity, climb_far
 from glmx.fitting.panels.likelihood import PanelLikelihood
 from glmx.fitting.panels.nested import NestedPanels
 from glmx.fitting.peaks import highest_peak
 from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting
-from glmx.fitting.quadrature.limits import ROUGH, STABLE
+from glmx.fitting.quadrature.limits import ROUGH, STABLE, is_chain
 from glmx.fitting.restarts import noting_peaks
 from glmx.fitting.scaling import vanishes_at_edge
 from glmx.fitting.starts import edge_unit
@@ -54,7 +54,10 @@ def fit_panels(
         for stage, (softness, tolerance) in enumerate(stages)
     ]
     climb = partial(climb_far, likelihoods[0], maxiter=maxiter)
-    peaks = [climb(start) for start in starts]
+    peaks = [climb(starts[0])]
+    # The way to infinity is long, and other starts take it too.
+    if not (peaks[0].converged and at_infinity(likelihoods[0], peaks[0])):
+        peaks += [climb(start) for start in starts[1:]]
     if search:
         peaks.append(highest_peak(climb, starts[-1], max(peaks, key=_merit), problem.placed))
     distinct = {round(peak.point.value, 3): peak for peak in peaks if peak.converged}

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from glmx.covariance.correlated import Autoregressive
 from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature.tree import Nesting
 
@@ -12,6 +13,8 @@ from glmx.fitting.quadrature.tree import Nesting
 STABLE = 5e-5
 # If the most points that can be afforded still move it this much, the fit has not converged.
 ROUGH = 0.01
+# With more rows, the last hundredth of a log-likelihood is not worth the time that panels take.
+MOST_ROUGH_ROWS = 2000
 MAX_POINTS = 301
 MAX_LEVELS = 3
 MAX_LEVEL_DIMENSION = 4
@@ -48,8 +51,17 @@ def affordable(problem: Problem, nesting: Nesting, points: int, automatic: bool 
     size = 8 * nodes * (rows * (problem.density.kernel().n_outputs + 1) + 2 * leaves * (problem.n_parameters + 8))
     # At the edge of a link's domain the rule converges so slowly that a finer grid is not worth its cost.
     most = MAX_AUTOMATIC_NODES // (10 if problem.family.has_edge else 1)
-    too_slow = automatic and (nodes > most or _work(problem, nesting, points) > MAX_AUTOMATIC_WORK)
+    work = _work(problem, nesting, points)
+    # Panels along a chain are then quicker than a product of rules.
+    outrun = work > MAX_AUTOMATIC_WORK / 16 and problem.n_rows <= MOST_ROUGH_ROWS and is_chain(problem)
+    too_slow = automatic and (nodes > most or work > MAX_AUTOMATIC_WORK or outrun)
     return points <= MAX_POINTS and size <= MAX_BYTES and not too_slow
+
+
+def is_chain(problem: Problem) -> bool:
+    covariance = problem.effects[0].covariance
+    plain = type(covariance.structure) is Autoregressive and covariance.n_groups == 1
+    return plain and len(problem.effects) == 1 and covariance.term.positions is not None
 
 
 def suits_default(problem: Problem, nesting: Nesting) -> bool:
