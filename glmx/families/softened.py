@@ -20,7 +20,7 @@ def softened_log_density(family: Family, at: At) -> Value:
     The predictor is bent by a softplus into its range, and the density is multiplied by the slope of that bend. This
     is a change of variable, so an integral over the predictor changes only with the square of the width.
     """
-    eta, log_slope, width = at.get("mean"), 0.0, at["softness"]
+    eta, log_slope, width = at.get("mean", 0.0), 0.0, at["softness"]
     for side, end in zip((1, -1), family.predictor_range):
         if np.isfinite(end):
             depth = side * (eta - end) / width

@@ -52,10 +52,17 @@ def affordable(problem: Problem, nesting: Nesting, points: int, automatic: bool 
     # At the edge of a link's domain the rule converges so slowly that a finer grid is not worth its cost.
     most = MAX_AUTOMATIC_NODES // (10 if problem.family.has_edge else 1)
     work = _work(problem, nesting, points)
-    # Panels along a chain are then quicker than a product of rules.
-    outrun = work > MAX_AUTOMATIC_WORK / 16 and problem.n_rows <= MOST_ROUGH_ROWS and is_chain(problem)
-    too_slow = automatic and (nodes > most or work > MAX_AUTOMATIC_WORK or outrun)
+    too_slow = automatic and (nodes > most or work > MAX_AUTOMATIC_WORK or _outrun(problem, nesting, nodes, work))
     return points <= MAX_POINTS and size <= MAX_BYTES and not too_slow
+
+
+def _outrun(problem: Problem, nesting: Nesting, nodes: float, work: float) -> bool:
+    """Whether panels would be quicker than so fine a product of rules."""
+    if nodes <= MAX_AUTOMATIC_NODES / 10 or problem.n_rows > MOST_ROUGH_ROWS:
+        return False
+    if nesting.dimension == 2:
+        return all(effect.covariance.term.structure != "t" for effect in problem.effects)
+    return work > MAX_AUTOMATIC_WORK / 16 and is_chain(problem)
 
 
 def is_chain(problem: Problem) -> bool:
