@@ -52,6 +52,12 @@ def test_the_rule_finds_steps_spikes_and_far_modes():
     np.testing.assert_allclose(steps.log_integrals, special.log_ndtr(-centres / np.hypot(1, widths)), atol=1e-8)
 
 
+def test_the_rule_does_not_chase_rounding():
+    rng = np.random.default_rng(0)
+    noisy = normal_means(lambda _, u: 1e-3 * rng.normal(size=u.shape), 1, 1e-10)
+    assert len(noisy.owner) < 300 and abs(noisy.log_integrals[0]) < 1e-3
+
+
 @pytest.mark.parametrize("term", ["(1 + x|g)", "(1|g/h)"])
 def test_nested_panels_and_their_derivatives(term):
     rng, d = layout(1, 4, 4)

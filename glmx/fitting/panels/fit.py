@@ -58,7 +58,7 @@ def fit_panels(
     # The way to infinity is long, and other starts take it too.
     if not (peaks[0].converged and at_infinity(likelihoods[0], peaks[0])):
         peaks += [climb(start) for start in starts[1:]]
-    if search:
+    if search and any(peak.converged for peak in peaks):
         peaks.append(highest_peak(climb, starts[-1], max(peaks, key=_merit), problem.placed))
     distinct = {round(peak.point.value, 3): peak for peak in peaks if peak.converged}
     solutions = [_refined(likelihoods, peak, maxiter) for peak in distinct.values() or peaks[-1:]]

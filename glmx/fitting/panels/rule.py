@@ -14,6 +14,8 @@ from glmx.symbolic.functions import HALF_LOG_2PI
 N_NODES = 12
 FIRST_EDGES = np.array([-36.0, -7.0, -3.5, 0.0, 3.5, 7.0, 36.0])
 MAX_HALVINGS = 40
+# Rounding in a function can look like detail without end, so an integral stops at so many panels for each digit asked.
+PANELS_A_DIGIT = 14
 # Takes each panel's integral, and its nodes as (node, panel), to the log of the function there.
 LogFunction = Callable[[Ints, Floats], Floats]
 
@@ -62,6 +64,7 @@ def normal_means(function: LogFunction, count: int, tolerance: float, widest: fl
         totals = _log_sums(owners, live[3], count)
         # Where the logs are huge, so is their rounding.
         rough = np.exp(live[3] - totals[owners]) * live[4] > tolerance + 1e-14 * np.abs(totals[owners])
+        rough &= np.bincount(owners)[owners] < PANELS_A_DIGIT * -np.log10(tolerance)
         if not rough.any() or len(terms) == MAX_HALVINGS:
             break
         halved, live = live[:, rough], live[:, ~rough]
