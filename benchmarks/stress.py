@@ -175,8 +175,11 @@ def brute_force(res: glmx.Results, points: int = 600) -> float:
         for _ in range(3):
             width = (high - low) / points
             u = low + width * (np.arange(points) + 0.5)
+            eta = own["mean"] + sd * u
+            if fitted.family.inverse.within_unit_interval:
+                eta = eta.clip(-700, 700)  # A double exponential overflows past this.
             with np.errstate(all="ignore"):
-                values = fitted.family.log_density(y[rows, None], own | {"mean": own["mean"] + sd * u}).sum(axis=0)
+                values = fitted.family.log_density(y[rows, None], own | {"mean": eta}).sum(axis=0)
             values = np.nan_to_num(values, nan=-np.inf) - u**2 / 2
             kept = np.flatnonzero(values >= values.max() - 40)
             low, high = max(u[kept[0]] - width, low), min(u[kept[-1]] + width, high)

@@ -16,7 +16,7 @@ from glmx.fitting.peaks import has_peaks, highest_peak, maximize_past_corners
 from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting, Quadrature
 from glmx.fitting.quadrature.edge import EdgeQuadrature, reaches_edge
-from glmx.fitting.quadrature.limits import ROUGH, STABLE, affordable, first_points, more_points
+from glmx.fitting.quadrature.limits import MAX_POINTS, ROUGH, STABLE, affordable, first_points, more_points
 from glmx.fitting.starts import predictor_unit, start_coefficients, start_with_effects
 
 if TYPE_CHECKING:
@@ -145,7 +145,9 @@ def fit_quadrature(
 
 def _quadrature_solution(likelihood: Quadrature, optimum: Optimum, notes: tuple[str, ...]) -> LikelihoodSolution:
     solution = LikelihoodSolution(likelihood.problem, "quad", likelihood, optimum, notes, likelihood.points)
-    solution.rough = bool(notes)
+    # No finer rule has checked the finest, and two rules can agree by chance on the steps that a huge variance makes.
+    stepped = likelihood.points > 21 and np.abs(optimum.x[likelihood.problem.n_coefficients :]).max() > HUGE_VARIANCE
+    solution.rough = bool(notes or stepped or likelihood.points == MAX_POINTS)
     return solution
 
 

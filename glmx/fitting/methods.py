@@ -9,6 +9,7 @@ from numbers import Integral
 from glmx.arrays import Floats
 from glmx.errors import GlmxError, suggestion
 from glmx.families.base import Family
+from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.maximum_likelihood import fit_fixed, fit_laplace, fit_quadrature, rough_coefficients
 from glmx.fitting.pilot import fit_from_pilot
 from glmx.fitting.problem import Problem
@@ -146,7 +147,13 @@ def solve(
         if start is None and (found := fit_from_pilot(problem, tree, points, settings.maxiter)):
             return found
         fit = partial(fit_quadrature, problem, tree, points, maxiter=settings.maxiter, least=first_points)
-    solution = with_restarts(fit, problem) if start is None else fit(start)
+    finish = partial(_finished, tree=tree, start=start, settings=settings)
+    return with_restarts(fit, finish, problem) if start is None else finish(fit(start))
+
+
+def _finished(
+    solution: LikelihoodSolution, tree: Nesting | None, start: Floats | None, settings: Settings
+) -> LikelihoodSolution:
     if (solution.converged and not solution.rough) or settings.qpoints:
         return solution
     from glmx.fitting.rescue import rescued

@@ -18,24 +18,34 @@ SEVERAL_PEAKS = (
 )
 
 
-def with_restarts(fit: Callable[[Floats | None], LikelihoodSolution], problem: Problem) -> LikelihoodSolution:
-    """`fit(None)`, unless another start converges to a higher point, or as high a one where that did not converge."""
+def with_restarts(
+    fit: Callable[[Floats | None], LikelihoodSolution],
+    finish: Callable[[LikelihoodSolution], LikelihoodSolution],
+    problem: Problem,
+) -> LikelihoodSolution:
+    """`fit(None)`, unless another start converges to a higher point, or as high a one where that did not converge.
+
+    `finish` takes over a climb that failed or is rough.
+    """
     best = fit(None)
     # Structures with correlations have a search of their own.
     if problem.n_rows > MOST_ROWS or has_peaks(problem.placed) or not _in_doubt(best):
-        return best
+        return finish(best)
     heights = [best.loglik] * best.converged
-    for start in _other_starts(problem, best.x):
+    for start in _other_starts(best):
         found = fit(start)
+        if best.converged and found.loglik > best.loglik + 0.02:
+            found = finish(found)
         heights += [found.loglik] * found.converged
         if found.converged and found.loglik > best.loglik + (100 * HIGHER if best.converged else -1e-3):
             best = found
-    return noting_peaks(best, heights)
+    finished = finish(best)
+    return noting_peaks(finished, heights or [finished.loglik])
 
 
 def noting_peaks(best: LikelihoodSolution, heights: list[float]) -> LikelihoodSolution:
     """`heights` are the log-likelihoods of the climbs that converged."""
-    if best.converged and max(heights) - min(heights) > 0.02:
+    if best.converged and max(heights) - min(heights) > 0.02 and SEVERAL_PEAKS not in best.notes:
         best.notes += (SEVERAL_PEAKS,)
     return best
 
@@ -47,11 +57,18 @@ def _in_doubt(solution: LikelihoodSolution) -> bool:
         return bool(np.abs(solution.x[problem.n_coefficients :]).max() < 10) and not problem.family.has_edge
     n_effects = sum(len(e.covariance.term.levels) * e.covariance.size for e in problem.effects)
     nearly_saturated = "dispersion" in problem.blocks and problem.n_rows < n_effects + problem.n_coefficients
-    return problem.family.may_have_peaks or nearly_saturated
+    return problem.family.may_have_peaks or nearly_saturated or _nearly_separated(solution)
 
 
-def _other_starts(problem: Problem, first: Floats) -> Iterator[Floats]:
-    """Small effects; large ones with little noise; correlations of each sign; and the `first` fit with less shape."""
+def _nearly_separated(solution: LikelihoodSolution) -> bool:
+    """The fixed effects predict some responses, and miss so few that large random effects might predict them all."""
+    separated = solution.unbounded is not None and solution.problem.family.response_kind != "numeric"
+    return separated and solution.loglik > -2 * len(solution.x)
+
+
+def _other_starts(solution: LikelihoodSolution) -> Iterator[Floats]:
+    """Small effects; large ones with little noise; correlations of each sign; and the first fit with less shape."""
+    problem, first = solution.problem, solution.x
     x = default_start(problem)
     sds, covariances = np.zeros((2, len(x)))
     for _, own in problem.placed:
@@ -63,6 +80,8 @@ def _other_starts(problem: Problem, first: Floats) -> Iterator[Floats]:
     noise = -problem.family.weight_power * moves["dispersion"]
     yield x - 0.8 * sds
     yield x + sds - noise - moves["shape"]
+    if solution.converged and _nearly_separated(solution):
+        yield 8 * x
     if covariances.any():
         yield x + covariances
         yield x - covariances

@@ -43,7 +43,10 @@ def _leap(likelihood: PanelLikelihood, optimum: Optimum) -> Floats | None:
     if (size := _size(problem, x)) < LARGE:
         return None
     ahead = optimum.step * proportional(problem) * size / max(_size(problem, optimum.step), 1e-100)
-    tries = (x + 9 * ahead, x + 2 * ahead, scaled(problem, x, 3.0))
+    # Far out the likelihood has sharp ridges, so the direction must have settled first.
+    if np.abs(ahead - x * proportional(problem)).max() > 0.1 * size:
+        return None
+    tries = (x + 4 * ahead, scaled(problem, x, 3.0))
     return next((far for far in tries if likelihood.evaluate(far).value > optimum.point.value + STABLE / 5), None)
 
 

@@ -30,7 +30,7 @@ MOST_CHAIN_ROWS = 20_000
 # The softness of an edge, in the predictor's units, and the tolerance of the panels.
 EDGE_STAGES = ((3e-2, 1e-7), (3e-3, 1e-8), (3e-4, 1e-9), (3e-5, 1e-10), (3e-6, 1e-11), (3e-7, 1e-12))
 PLAIN_STAGES = ((1.0, 1e-7), (1.0, 1e-9), (1.0, 1e-11))
-MOST_REFINING_STEPS = 25
+MOST_REFINING_STEPS = 60
 
 
 def suits_chain(problem: Problem) -> bool:
