@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
@@ -53,7 +54,11 @@ def _leap(likelihood: PanelLikelihood, optimum: Optimum) -> Floats | None:
 def _climb_in_proportion(likelihood: PanelLikelihood, start: Floats, tolerance: float, most: int) -> Optimum:
     """In units that grow with the estimates, so that the steps can."""
     problem = likelihood.problem
-    units = scaled(problem, np.ones(len(start)), max(_size(problem, start) / LARGE, 1.0))
+    size = max(_size(problem, start), LARGE)
+    units = scaled(problem, np.ones(len(start)), size / LARGE)
+    # The Hessian is then a small difference of terms from ever thinner steps.
+    likelihood = copy(likelihood)
+    likelihood.tolerance = min(likelihood.tolerance, max(0.01 / size**2, 1e-12))
 
     def rescaled(point: Point, by: Floats) -> Point:
         return replace(point, gradient=point.gradient * by, information=point.information * np.outer(by, by))
