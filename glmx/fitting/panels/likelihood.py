@@ -66,5 +66,8 @@ class PanelLikelihood(ABC):
         return found.values, found.scores
 
     def modes(self, x: Floats) -> list[Floats]:
+        effects = self.problem.effects
+        if not any(effect.covariance.root(x[effect.parameters]).any() for effect in effects):
+            return [np.zeros((len(e.covariance.term.levels), e.covariance.size)) for e in effects]
         joint, mode = guarded_mode(self.problem, x)
         return joint.effects(x, mode.rows.u)
