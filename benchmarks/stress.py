@@ -54,6 +54,12 @@ STRUCTURES = {
     "ar1": " + ar1(0 + visit|g)",
 }
 SHORTFALL = 2e-3
+NOTED = {
+    "quadrature points": "that the rule moves by 1e-4 to 1e-2",
+    "expected curvature": "that Laplace's approximation is adjusted",
+    "separates the response completely": "that the random effects separate the response",
+    "several peaks": "that the likelihood has several peaks",
+}
 
 
 @dataclass
@@ -219,12 +225,14 @@ def check(seed: int) -> tuple[int, str, str, float]:
             np.isfinite([res.llf, *res.params, *res.bse, *res.covparms.estimate, *res.covparms.se]).all() or res.notes
         ):
             return seed, "FAULT: NaN without a note", label, seconds
-        if any("quadrature points" in note for note in res.notes):
-            return seed, "converged, with a note that the rule moves by 1e-4 to 1e-2", label, seconds
-        if any("several peaks" in note for note in res.notes):
-            return seed, "converged, with a note that the likelihood has several peaks", label, seconds
-        if (gain := restart_gain(res, seed)) > SHORTFALL:
+        notes, gain = " ".join(res.notes), restart_gain(res, seed)
+        if "several peaks" in notes and gain > SHORTFALL:
+            return seed, "said that there may be a higher peak, and a restart found one", label, seconds
+        if gain > (0.02 if "quadrature points" in notes else SHORTFALL):
             return seed, "FAULT: a restart went higher", f"{label} {res.method} by {gain:.3g}", seconds
+        for words, outcome in NOTED.items():
+            if words in notes:
+                return seed, f"converged (restarts), with a note {outcome}", label, seconds
         # Tweedie's series on a grid this fine would take minutes.
         simple = case.options["family"] not in ("ordinal", "tweedie")
         if res.method == "quad" and case.structure == "intercept" and len(res.fitted.effects) == 1 and simple:

@@ -55,7 +55,8 @@ class BatchedLaplace(Laplace):
 
 def _total(objectives: Sequence[Callable[[Floats], Point]], x: Floats) -> Point:
     points = in_threads(lambda objective: objective(x), objectives)
-    return Point(*map(sum, zip(*((p.value, p.gradient, p.information, p.noise) for p in points))))
+    values, gradients, informations, noises = zip(*((p.value, p.gradient, p.information, p.noise) for p in points))
+    return Point(sum(values), np.sum(gradients, axis=0), np.sum(informations, axis=0), sum(noises))
 
 
 def _on_rows(problem: Problem, rows: Ints) -> Problem:

@@ -140,10 +140,10 @@ def fit_quadrature(
         sharp = SharpQuadrature(problem, nesting, points or first_points(nesting))
         if (near := _climb_laplace(sharp.laplace, first, maxiter, start is None)).point.finite:
             likelihood, (optimum, notes) = sharp, climb_quadrature(sharp, near.x, points is None, maxiter)
-    return _quadrature_solution(likelihood, optimum, notes)
+    return quadrature_solution(likelihood, optimum, notes)
 
 
-def _quadrature_solution(likelihood: Quadrature, optimum: Optimum, notes: tuple[str, ...]) -> LikelihoodSolution:
+def quadrature_solution(likelihood: Quadrature, optimum: Optimum, notes: tuple[str, ...]) -> LikelihoodSolution:
     solution = LikelihoodSolution(likelihood.problem, "quad", likelihood, optimum, notes, likelihood.points)
     # No finer rule has checked the finest, and two rules can agree by chance on the steps that a huge variance makes.
     stepped = likelihood.points > 21 and np.abs(optimum.x[likelihood.problem.n_coefficients :]).max() > HUGE_VARIANCE
@@ -159,7 +159,7 @@ def _fit_near_edge(likelihood: Quadrature, x: Floats, maxiter: int) -> Likelihoo
     likelihood.points = edge.points
     is_clear = rough.converged and abs(likelihood.value(rough.x) - edge.value(rough.x)) < STABLE / 10
     chosen = likelihood if is_clear else edge
-    return _quadrature_solution(chosen, *climb_quadrature(chosen, rough.x if rough.converged else x, True, maxiter))
+    return quadrature_solution(chosen, *climb_quadrature(chosen, rough.x if rough.converged else x, True, maxiter))
 
 
 def climb_quadrature(

@@ -140,14 +140,14 @@ def solve(
         if tree is not None and not settings.qpoints and suits_chain(problem):
             return fit_chain(problem, tree, start, settings.maxiter)
         raise GlmxError(f"Quadrature cannot fit this model: {obstacle}. Use method='laplace' or method='rspl'.")
+    finish = partial(_finished, tree=tree, start=start, settings=settings)
     if tree is None or obstacle or settings.qpoints == 1:
         fit = partial(fit_laplace, problem, maxiter=settings.maxiter)
     else:
         points = settings.qpoints and int(settings.qpoints)
         if start is None and (found := fit_from_pilot(problem, tree, points, settings.maxiter)):
-            return found
+            return finish(found)
         fit = partial(fit_quadrature, problem, tree, points, maxiter=settings.maxiter, least=first_points)
-    finish = partial(_finished, tree=tree, start=start, settings=settings)
     return with_restarts(fit, finish, problem) if start is None else finish(fit(start))
 
 

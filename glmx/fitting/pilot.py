@@ -14,7 +14,7 @@ import numpy as np
 
 from glmx.errors import GlmxError
 from glmx.fitting.likelihood_solution import LikelihoodSolution
-from glmx.fitting.maximum_likelihood import SHARP, climb_quadrature, fit_quadrature
+from glmx.fitting.maximum_likelihood import SHARP, climb_quadrature, fit_quadrature, quadrature_solution
 from glmx.fitting.peaks import has_peaks
 from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting, Quadrature, nesting
@@ -54,7 +54,7 @@ def fit_from_pilot(problem: Problem, tree: Nesting, points: int | None, maxiter:
     optimum, notes = climb_quadrature(likelihood, start, points is None, maxiter, first)
     if not optimum.converged or optimum.point is first or likelihood.sharpness > SHARP:
         return None
-    solution = LikelihoodSolution(problem, "quad", likelihood, optimum, notes, likelihood.points)
+    solution = quadrature_solution(likelihood, optimum, notes)
     return solution if solution.converged else None
 
 

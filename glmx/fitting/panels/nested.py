@@ -27,7 +27,7 @@ class NestedPanels(PanelLikelihood):
         @np.errstate(all="ignore")
         def job(batch: tuple[slice, Tree]) -> tuple[Ints, Floats, Floats, Floats]:
             leaves, tree = batch
-            rows = nesting.rows[nesting.starts[leaves.start] : nesting.starts[leaves.stop]]
+            rows = nesting.rows_of(leaves)
             walk = _Walk(Integrand(self._layout, self.density, rows, tree.starts, loadings), tree, self.tolerance)
             count = len(tree.first_leaves[0])
             values, scores = walk.moments(0, np.arange(count), np.empty((0, count)), np.ones(count))
