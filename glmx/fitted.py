@@ -85,6 +85,18 @@ class Fitted:
         for solution in solutions:
             if not (settings.hold or (solution.converged and solution.unbounded is None)):
                 refuse_exact_fit(solution.problem, solution.problem.n_rows == design.n_rows)
+        self._assemble(pieces, solutions)
+        if settings.hold:
+            _check_held(solutions, np.array(settings.hold))
+
+    def with_solutions(self, solutions: Sequence[Solution]) -> Fitted:
+        """The same model, with other solutions of its pieces."""
+        other = object.__new__(Fitted)
+        other.family, other.design, other.settings = self.family, self.design, self.settings
+        other._assemble([fitted.piece for fitted in self.pieces], solutions)
+        return other
+
+    def _assemble(self, pieces: Sequence[Piece], solutions: Sequence[Solution]) -> None:
         blocks = {
             piece.parts.get(name, name): (j, block)
             for j, (piece, solution) in enumerate(zip(pieces, solutions))
@@ -92,7 +104,7 @@ class Fitted:
         }
         self.names: list[str] = []
         self.positions: dict[str, slice] = {}
-        for part in family.parts:
+        for part in self.family.parts:
             names = [prefixed(part, name) for name in blocks[part][1].names]
             self.positions[part] = slice(len(self.names), len(self.names) + len(names))
             self.names += names
@@ -114,8 +126,6 @@ class Fitted:
         self.unbounded: Floats = np.hstack([_unbounded(piece) for piece in self.pieces])
         self.loglik = float(sum(s.loglik + piece.total_log_jacobian for piece, s in zip(pieces, solutions)))
         self.converged = all(solution.converged for solution in solutions)
-        if settings.hold:
-            _check_held(solutions, np.array(settings.hold))
 
     @cached_property
     def covariance(self) -> Floats:

@@ -317,3 +317,18 @@ def test_a_failed_fit_stays_as_it_was_where_the_search_now_succeeds(path):
     edit(path, lambda record, _: record["options"].update(maxiter=200))
     with pytest.warns(match="DID NOT CONVERGE"):
         assert glmx.load(path).params.equals(res.params)
+
+
+@pytest.mark.parametrize("file", sorted((SAVED.parent / "superseded").glob("*.glmx")), ids=lambda file: file.stem)
+def test_a_fit_that_this_release_would_better_opens_as_it_was_saved(file, path):
+    with zipfile.ZipFile(file) as archive:
+        saved = json.loads(archive.read("fit.json"))["estimates"]
+    glmx.load(file).save(path)
+    for res in (glmx.load(file), glmx.load(path)):
+        assert res.converged and res.llf == saved["llf"]
+        assert res.params.tolist() == [row[1] for row in saved["params"]]
+        assert res.covparms["estimate"].tolist() == [row[1] for row in saved["covparms"]]
+        assert res.bse.tolist() == pytest.approx([row[2] for row in saved["params"]], rel=0.05)
+        # What predictions read is at the saved estimates too.
+        assert res.fitted.effects[0].covariance[0, 0, 0] == pytest.approx(saved["covparms"][0][1], rel=1e-8)
+        assert sum("a new fit gives others" in note for note in res.notes) == 1

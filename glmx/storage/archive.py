@@ -17,12 +17,13 @@ from glmx.files import StagedFiles
 FORMAT = "glmx fit"
 # Raise it with any change that an earlier release would misread, and go on reading the earlier versions.
 VERSION = 1
+THIS_RELEASE = f"glmx {glmx.__version__}"
 MANIFEST = "fit.json"
 
 
 def write_archive(path: Path, record: dict[str, Any]) -> None:
     """Arrays anywhere in `record` become members of their own."""
-    header = {"format": FORMAT, "version": VERSION, "written_by": f"glmx {glmx.__version__}"}
+    header = {"format": FORMAT, "version": VERSION, "written_by": THIS_RELEASE}
     with StagedFiles() as files, files.stage(path).open("wb") as file:
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
 

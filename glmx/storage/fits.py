@@ -18,9 +18,10 @@ from glmx.errors import GlmxError
 from glmx.fitted import Fitted
 from glmx.formula.design import Design
 from glmx.specification import Specification
-from glmx.storage.archive import MANIFEST, read_archive, write_archive
+from glmx.storage.archive import MANIFEST, THIS_RELEASE, read_archive, write_archive
 from glmx.storage.maxima import ESTIMATE_TOLERANCE, Maximum, adopt, maximum_of, start_at
 from glmx.storage.models import describe, rebuild
+from glmx.storage.superseded import SUPERSEDED, at_saved, superseded_note
 from glmx.storage.values import decode, encode
 
 Loaded = TypeVar("Loaded", bound=Analysis)
@@ -117,9 +118,21 @@ def _restore(record: dict[str, Any], path: Path, kind: type[Loaded], model_kind:
         raise GlmxError(f"Cannot load {path}. {error}") from error
     model.notes = tuple(map(str, record["notes"]))
     choice = options.pop("ddfm"), options.pop("cov_type")
+    tried = []
     for fitted in _candidates(model, options, saved, record.get("maxima", [])):
+        tried.append(fitted)
         if not (difference := _difference(saved, _estimates(kind(model, fitted, *choice)))):
             _put_back(saved, fitted)
+            return kind(model, fitted, *choice)
+    is_noted = any(note.startswith(SUPERSEDED) for note in model.notes)
+    params = {name: value for name, value, _ in decode(saved["params"])}
+    covparms = np.array([value for _, value, _ in decode(saved["covparms"])], dtype=float)
+    for found in tried if is_noted or record["written_by"] != THIS_RELEASE else ():
+        fitted = at_saved(found, params, covparms)
+        # Another release's rule may have been rougher, so the log-likelihoods need not agree.
+        if fitted and not _difference(saved, _estimates(kind(model, fitted, *choice)) | {"llf": saved["llf"]}):
+            _put_back(saved, fitted)
+            model.notes += () if is_noted else (superseded_note(record["written_by"], fitted.loglik, found),)
             return kind(model, fitted, *choice)
     raise GlmxError(
         f"The model in {path} no longer gives its saved estimates: {difference}. The file was edited, or "
