@@ -91,6 +91,16 @@ def test_a_level_that_the_sample_lacks_is_still_estimated(piloted):
     assert 0.2 < res.bse["arm[T.rare]"] < 1
 
 
+def test_a_category_that_the_sample_lacks_is_still_estimated(piloted):
+    data = simulated(7_000)
+    data["grade"] = np.digitize(data.share, [0.4, 0.7])
+    data.loc[data.g.isin([0, 1, 4, 5, 6]), "grade"] = 3
+    res = glmx.fit("grade ~ x + (1|g)", data, "ordinal")
+    assert piloted == [False]
+    assert res.converged
+    assert np.isfinite(res.bse).sum() == 4
+
+
 @pytest.mark.parametrize(
     ("formula", "family", "options"),
     [

@@ -68,6 +68,9 @@ def _fit_sample(whole: Problem, tree: Nesting, points: int | None, maxiter: int)
     if not SHARE / 2 < len(rows) / whole.n_rows < 2 * SHARE or len(rows) < 50 * whole.n_parameters:
         return None
     design = take(whole.design, rows)
+    # The family lists all categories but one, and a fit needs rows of each.
+    if whole.family.categories and len(np.unique(design.response.values)) <= len(whole.family.categories):
+        return None
     try:
         problem = Problem.of(whole.family, design, predictor_unit(whole.family, whole.design.response))
         own = nesting(problem.effects)
