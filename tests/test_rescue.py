@@ -1,5 +1,7 @@
 """Fits that the usual engines cannot finish, against brute force and general optimisers with scipy's densities."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -202,3 +204,17 @@ def test_the_adjusted_fit_is_near_the_exact_one_and_refits_alike(tmp_path):
     assert res.fittedvalues.min() > 0 and res.type3(test="lr").notna().all(axis=None)
     res.save(tmp_path / "fit")
     pd.testing.assert_series_equal(glmx.load(tmp_path / "fit").params, res.params)
+
+
+def test_an_adjusted_fit_pickles():
+    res = glmx.fit("y ~ x + (1|g)", low_counts(8), "poisson", "identity", method="laplace")
+    assert res.fitted.pieces[0].solution.adjusted
+    again = pickle.loads(pickle.dumps(res))
+    pd.testing.assert_frame_equal(again.covparms_conf_int(), res.covparms_conf_int())
+    pd.testing.assert_series_equal(again.predict(), res.predict())
+
+
+def test_holding_a_variance_keeps_the_word_that_the_fit_is_adjusted():
+    res = glmx.fit("y ~ x + (1|g)", low_counts(8), "poisson", "identity", method="laplace", hold=[1.0])
+    assert res.converged and any("expected curvature" in note for note in res.notes)
+    assert res.fitted.pieces[0].solution.engine == "adjusted"

@@ -16,6 +16,7 @@ from glmx.fitting.fixed import FixedLikelihood
 from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.newton import Point, maximize
 from glmx.fitting.quadrature import Quadrature
+from glmx.fitting.solution import ADJUSTED
 
 
 def padded(hold: tuple[float, ...], size: int) -> Floats:
@@ -60,7 +61,8 @@ class HeldSolution(LikelihoodSolution):
         )
         x[moving] = found.x
         optimum = replace(found, x=x, point=likelihood.evaluate(x))
-        super().__init__(free.problem, free.method, likelihood, optimum, (), free.qpoints)
+        self.adjusted = free.adjusted
+        super().__init__(free.problem, free.method, likelihood, optimum, (ADJUSTED,) * free.adjusted, free.qpoints)
 
     def _invert(self, information: Floats) -> Floats:
         both = np.outer(self.moving, self.moving)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from glmx.fitting.laplace_joint import Expansion, Joint
 from glmx.fitting.newton import information_along_axes
 from glmx.fitting.problem import Problem
 from glmx.fitting.sparse import FreeFactor, System
-from glmx.symbolic.expression import evaluate, symbol
+from glmx.symbolic.expression import Value, evaluate, symbol
 
 MOST_ROWS = 50_000
 MAX_STEPS = 200
@@ -49,8 +50,15 @@ class AdjustedLaplace(Laplace):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self.joint = Joint(problem, density=problem.density_with(leverage=0.0))
-        names = ["y", "trials", *(predictor.name for predictor in problem.predictors)]
-        self._curvature = problem.family.curvature(symbol("y"), {name: symbol(name) for name in names})
+
+    @cached_property
+    def _curvature(self) -> Value:
+        names = ["y", "trials", *(predictor.name for predictor in self.problem.predictors)]
+        return self.problem.family.curvature(symbol("y"), {name: symbol(name) for name in names})
+
+    def __getstate__(self) -> dict[str, object]:
+        """Expressions do not pickle."""
+        return {name: value for name, value in vars(self).items() if name != "_curvature"}
 
     def information(self, x: Floats) -> Floats:
         return information_along_axes(lambda near: self.value_and_gradient(near)[1], x, self.evaluate(x).information)

@@ -16,13 +16,8 @@ from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting
 from glmx.fitting.quadrature.limits import MOST_ROUGH_ROWS
 from glmx.fitting.scaling import sized, vanishes_at_edge
+from glmx.fitting.solution import ADJUSTED
 from glmx.fitting.vanished import or_without_effects
-
-ADJUSTED = (
-    "Laplace's usual approximation has no maximum here: the effects reach the edge of the link's domain, or the "
-    "density is not concave in them. This fit uses the expected curvature instead, which is rough: prefer "
-    "method='quad' if the random terms nest, or the family's default link."
-)
 
 
 def rescued(

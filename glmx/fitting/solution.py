@@ -11,6 +11,12 @@ from glmx.covariance import VarianceParameter
 from glmx.fitting.newton import Point
 from glmx.fitting.problem import Problem
 
+ADJUSTED = (
+    "Laplace's usual approximation has no maximum here: the effects reach the edge of the link's domain, or the "
+    "density is not concave in them. This fit uses the expected curvature instead, which is rough: prefer "
+    "method='quad' if the random terms nest, or the family's default link."
+)
+
 
 @dataclass(frozen=True)
 class VarianceEstimates:
