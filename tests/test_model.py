@@ -157,6 +157,15 @@ def test_statsmodels_tools(res):
     assert f"{res.params['zero_age']:.4f}" in summary_col([res, res], stars=True).as_text()
 
 
+@pytest.mark.skipif(int(pd.__version__.split(".")[0]) < 3, reason="Earlier, an edit reaches every view of a Series.")
+def test_editing_a_dict_of_series_after_the_fit_changes_no_mean():
+    rng = np.random.default_rng(0)
+    data = {"y": pd.Series(rng.normal(size=30)), "x": pd.Series(rng.normal(size=30)), "a": pd.Series(list("uvw") * 10)}
+    expected, res = str(glmx.fit("y ~ x + a", data).lsmeans("a")), glmx.fit("y ~ x + a", data)
+    data["x"][:] = 7.0
+    assert str(res.lsmeans("a")) == expected
+
+
 def test_results_pickle_and_do_not_change(res, tmp_path):
     before = str(res.summary())
     params = res.params

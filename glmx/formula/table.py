@@ -55,6 +55,8 @@ class Table:
             self.names, self.index = set(data.columns.tolist()), data.index
         elif isinstance(data, Mapping):
             self.names = set(data)
+            # Pandas parts a view from its Series when the user edits that.
+            data = {name: own.copy(deep=False) if isinstance(own, pd.Series) else own for name, own in data.items()}
             labelled = [column.index for column in data.values() if isinstance(column, pd.Series)]
             lengths = [len(column) for column in data.values() if not pd.api.types.is_scalar(column)]
             self._has_labels = bool(labelled)
