@@ -328,7 +328,7 @@ def test_a_fit_that_this_release_would_better_opens_as_it_was_saved(file, path):
         assert res.converged and res.llf == saved["llf"]
         assert res.params.tolist() == [row[1] for row in saved["params"]]
         assert res.covparms["estimate"].tolist() == [row[1] for row in saved["covparms"]]
-        assert res.bse.tolist() == pytest.approx([row[2] for row in saved["params"]], rel=0.05)
+        assert res.bse.tolist() == pytest.approx([row[2] for row in saved["params"]], rel=1e-8)
         # What predictions read is at the saved estimates too.
         assert res.fitted.effects[0].covariance[0, 0, 0] == pytest.approx(saved["covparms"][0][1], rel=1e-8)
         assert sum("a new fit gives others" in note for note in res.notes) == 1

@@ -125,15 +125,13 @@ def _restore(record: dict[str, Any], path: Path, kind: type[Loaded], model_kind:
             _put_back(saved, fitted)
             return kind(model, fitted, *choice)
     is_noted = any(note.startswith(SUPERSEDED) for note in model.notes)
-    params = {name: value for name, value, _ in decode(saved["params"])}
-    covparms = np.array([value for _, value, _ in decode(saved["covparms"])], dtype=float)
     for found in tried if is_noted or record["written_by"] != THIS_RELEASE else ():
-        fitted = at_saved(found, params, covparms)
+        moved = at_saved(found, decode(saved["params"]), decode(saved["covparms"]), model_based=choice[1] == "model")
         # Another release's rule may have been rougher, so the log-likelihoods need not agree.
-        if fitted and not _difference(saved, _estimates(kind(model, fitted, *choice)) | {"llf": saved["llf"]}):
-            _put_back(saved, fitted)
-            model.notes += () if is_noted else (superseded_note(record["written_by"], fitted.loglik, found),)
-            return kind(model, fitted, *choice)
+        if moved and not _difference(saved, _estimates(kind(model, moved, *choice)) | {"llf": saved["llf"]}):
+            _put_back(saved, moved)
+            model.notes += () if is_noted else (superseded_note(record["written_by"], moved.loglik, found),)
+            return kind(model, moved, *choice)
     raise GlmxError(
         f"The model in {path} no longer gives its saved estimates: {difference}. The file was edited, or "
         f"{record['written_by']}, which wrote it, fits it differently. The saved numbers are in {MANIFEST}, inside "
