@@ -12,6 +12,7 @@ from glmx.fitting.problem import Problem
 
 # With more rows than this a lower peak is rare, and a restart is not cheap.
 MOST_ROWS = 500
+MOST_PRONE_ROWS = 20_000
 SEVERAL_PEAKS = (
     "The likelihood has several peaks. This is the highest that a few starts found, and there may be a higher one; "
     "the data say little about a model this rich."
@@ -29,7 +30,7 @@ def with_restarts(
     """
     best = fit(None)
     # Structures with correlations have a search of their own.
-    if problem.n_rows > MOST_ROWS or has_peaks(problem.placed) or not _in_doubt(best):
+    if has_peaks(problem.placed) or not ((problem.n_rows <= MOST_ROWS and _in_doubt(best)) or _traded_off(best)):
         return finish(best)
     heights = [best.loglik] * best.converged
     for start in _other_starts(best):
@@ -58,6 +59,16 @@ def _in_doubt(solution: LikelihoodSolution) -> bool:
     n_effects = sum(len(e.covariance.term.levels) * e.covariance.size for e in problem.effects)
     nearly_saturated = "dispersion" in problem.blocks and problem.n_rows < n_effects + problem.n_coefficients
     return problem.family.may_have_peaks or nearly_saturated or _nearly_separated(solution)
+
+
+def _traded_off(solution: LikelihoodSolution) -> bool:
+    """An effect has vanished, and the scale or the extra zeros may have taken its place."""
+    problem = solution.problem
+    prone = problem.family.may_have_peaks or ("zero" in problem.blocks and "mean" in problem.blocks)
+    several = len(problem.blocks) > 1 and problem.n_parameters - problem.n_coefficients > 1
+    if problem.n_rows > (MOST_PRONE_ROWS if prone else MOST_ROWS if several else 0) or not solution.converged:
+        return False
+    return any(e.covariance.at_boundary(solution.x[e.parameters])[1] for e in problem.effects)
 
 
 def _nearly_separated(solution: LikelihoodSolution) -> bool:

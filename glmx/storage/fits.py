@@ -19,14 +19,12 @@ from glmx.fitted import Fitted
 from glmx.formula.design import Design
 from glmx.specification import Specification
 from glmx.storage.archive import MANIFEST, THIS_RELEASE, read_archive, write_archive
-from glmx.storage.maxima import ESTIMATE_TOLERANCE, Maximum, adopt, maximum_of, start_at
+from glmx.storage.maxima import ESTIMATE_TOLERANCE, LOGLIK_TOLERANCE, Maximum, adopt, maximum_of, start_at
 from glmx.storage.models import describe, rebuild
 from glmx.storage.superseded import SUPERSEDED, at_saved, superseded_note
 from glmx.storage.values import decode, encode
 
 Loaded = TypeVar("Loaded", bound=Analysis)
-# Another machine or release may find a log-likelihood that differs by so much.
-LOGLIK_TOLERANCE = 1e-3
 # What the libraries raise on broken bytes, and this package on a record with entries missing or of the wrong type.
 DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError),

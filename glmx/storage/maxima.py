@@ -13,11 +13,14 @@ import numpy as np
 
 from glmx.fitted import Fitted
 from glmx.fitting.likelihood_solution import LikelihoodSolution
+from glmx.fitting.panels.far import SeparatedSolution
 from glmx.fitting.solution import Solution
 from glmx.fitting.warm import WarmStart
 
 # Another machine or release may stop its search elsewhere, by at most so many standard errors.
 ESTIMATE_TOLERANCE = 0.005
+# Another machine or release may find a log-likelihood that differs by so much.
+LOGLIK_TOLERANCE = 1e-3
 # Of an entry of the covariance, over the two standard errors.
 COVARIANCE_TOLERANCE = 0.02
 
@@ -68,6 +71,9 @@ def _agrees(solution: LikelihoodSolution, x: np.ndarray, covariance: np.ndarray)
     found = solution.joint_covariance
     if x.shape != solution.x.shape or covariance.shape != found.shape:
         return False
+    if isinstance(solution, SeparatedSolution):
+        # Every estimate is on its way to infinity, so only the log-likelihood can vouch for them.
+        return abs(solution.likelihood.evaluate(x).value - solution.loglik) < LOGLIK_TOLERANCE
     # Toward a maximum at infinity the search moves on, but changes nothing.
     errors, move = np.sqrt(found.diagonal()), x - solution.x
     if solution.unbounded is not None:
