@@ -1,6 +1,6 @@
 """Time glmx and its peers on the eleven standard workloads, in one run, and print a Markdown table.
 
-python benchmarks/workloads.py BENCH [--seed 1] [--size 1] [NAME ...]
+python benchmarks/workloads.py BENCH [--seed 1] [--size 1] [--rounds 2] [NAME ...]
 
 BENCH is the folder with the workload generator and the peers' timing scripts (workloads.py, peers.py, peers.R).
 The peers are glmm and gpboost from PyPI, statsmodels, and glmmTMB through the Rscript on the PATH.
@@ -47,6 +47,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=list(TARGETS))
     parser.add_argument("--seed", default="1")
     parser.add_argument("--size", default="1")
+    parser.add_argument("--rounds", type=int, default=2, help="new processes for each fitter")
     arguments = parser.parse_intermixed_args()
     print(
         "| Workload | glmx, ms | Peer | Peer, ms | Ratio | Target | Log-likelihood less the peer's |\n"
@@ -59,10 +60,16 @@ def main() -> None:
         subprocess.run(generator, check=True)
         for name in arguments.names:
             peers, target = TARGETS[name]
-            ours = timed(arguments.bench, Path(folder), name, "glmx")
+            fitters = ["glmx", *peers.split()]
+            # In turns, since the machine's speed drifts. A peer that takes seconds is timed once.
+            runs = [timed(arguments.bench, Path(folder), name, fitter) for fitter in fitters]
+            for _ in range(arguments.rounds - 1):
+                for j, (fitter, run) in enumerate(zip(fitters, runs)):
+                    if run and run["seconds"] < 1 and (again := timed(arguments.bench, Path(folder), name, fitter)):
+                        runs[j] = min(run, again, key=lambda result: result["seconds"])
+            ours, found = runs[0], [run for run in runs[1:] if run]
             if ours is None:
                 raise SystemExit(f"glmx failed on {name}")
-            found = [result for peer in peers.split() if (result := timed(arguments.bench, Path(folder), name, peer))]
             if not found:
                 print(f"| {name} | {1e3 * ours['seconds']:.1f} | {peers} is not installed | | | {target} | |")
                 continue

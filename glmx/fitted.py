@@ -146,6 +146,11 @@ class Fitted:
         return next(method for method in (*PSEUDO, "laplace", "quad", "reml", "ml") if method in used)
 
     @property
+    def is_adjusted(self) -> bool:
+        """Whether a piece has the adjusted Laplace approximation, which compares only with its like."""
+        return any(piece.solution.adjusted for piece in self.pieces)
+
+    @property
     def is_pseudo(self) -> bool:
         return self.method in PSEUDO
 

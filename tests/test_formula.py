@@ -111,9 +111,9 @@ def test_random_terms(data):
     assert [term.structure for term in part.random] == ["diag", "un", "un", "toep", "vc", "t"]
     assert part.random[2].levels[part.random[2].codes].tolist() == list(zip(data.a, data.b))
     assert part.random[3].coordinates.ravel().tolist() == [0, 1, 3, 4]
-    for term, (codes, matrix) in zip(part.random, part.encoder.encode_random(data[::-1])):
-        assert_array_equal(codes, term.codes[::-1])
-        assert_array_equal(matrix, term.matrix[::-1])
+    for term, encoder in zip(part.random, part.encoder.random):
+        assert_array_equal(encoder.codes(data[::-1]), term.codes[::-1])
+        assert_array_equal(encoder.matrix(data[::-1]), term.matrix[::-1])
     assert part.encoder.random[0].codes({"g": [3, 99, None]}).tolist() == [3, -1, -1]
 
 

@@ -103,7 +103,7 @@ def dense_parts(fit):
     identity = np.eye(len(fit.model.y))
     inverse = fit.solve(identity)
     projection = inverse - inverse @ fit.model.X @ fit.covariance @ fit.model.X.T @ inverse
-    return inverse, projection, [fit.times_derivative(i, identity) for i in range(len(fit.x))]
+    return inverse, projection, [fit.times_change(direction, identity) for direction in np.eye(len(fit.x))]
 
 
 def expected_covariance(fit):

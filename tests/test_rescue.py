@@ -1,6 +1,8 @@
 """Fits that the usual engines cannot finish, against brute force and general optimisers with scipy's densities."""
 
 import pickle
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -143,6 +145,31 @@ def test_separation_by_the_effects_reaches_the_limit(separated, link):
     assert "separates the response completely" in str(res.summary())
     np.testing.assert_array_equal(res.fittedvalues.round(), d.y)
     assert res.type3(test="lr").iloc[0, -1] < 1e-4
+
+
+def test_a_separated_fit_is_loaded_where_it_stopped(separated, tmp_path):
+    res = glmx.fit("y ~ x + (1|g)", separated, "binomial")
+    res.save(tmp_path / "fit.glmx")
+    loaded = glmx.load(tmp_path / "fit.glmx")
+    np.testing.assert_allclose(loaded.predict(), res.predict(), atol=1e-6)
+    np.testing.assert_allclose(loaded.fitted.effects[0].predictions, res.fitted.effects[0].predictions, rtol=1e-5)
+
+
+def test_an_adjusted_likelihood_is_not_compared_with_another_kind():
+    d = low_counts(8, 25, 8)
+    adjusted = glmx.fit("y ~ x + (1|g)", d, "poisson", "identity", method="laplace")
+    with pytest.raises(glmx.GlmxError, match="only one has the adjusted"):
+        adjusted.lr_test(glmx.fit("y ~ x", d, "poisson", "identity"))
+
+
+@pytest.mark.parametrize(("seed", "lower_peak"), [(200742, -55.585), (200845, -141.856), (201693, -70.671)])
+def test_a_variance_is_not_lost_to_the_scale_or_the_zeros(seed, lower_peak):
+    """Draws of the stress benchmark, on which the first climb ends with an effect that has vanished."""
+    stress = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "stress.py"))
+    case = stress["draw"](seed)
+    res = glmx.fit(case.formula, case.data, **case.options)
+    assert res.converged and res.llf > lower_peak + 0.05
+    assert stress["restart_gain"](res, seed) < 1e-3
 
 
 def test_variances_that_vanish_leave_the_constrained_glm():

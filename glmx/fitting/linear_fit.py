@@ -189,10 +189,6 @@ class LinearFit(ABC):
         """In the user's units."""
         return [values @ effect.transform.T for effect, values in zip(self.model.effects, self.standard_effects)]
 
-    def times_derivative(self, index: int, matrix: Floats) -> Floats:
-        """dV/dtheta[index] @ matrix, for (row, column)."""
-        return self.times_change(np.eye(len(self.x))[index], matrix)
-
     def times_change(self, direction: Floats, matrix: Floats) -> Floats:
         """The sum of direction[i] * dV/dtheta[i] @ matrix."""
         total = self.times_residual_change(direction, matrix)

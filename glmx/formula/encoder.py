@@ -164,7 +164,3 @@ class Encoder:
         if offset is not None:
             pieces.append(as_floats(table[offset] if isinstance(offset, str) else table.aligned(offset, "offset")))
         return self.fixed.matrix(table, absent=np.nan), np.sum(pieces, axis=0) if pieces else None
-
-    def encode_random(self, new: Any) -> list[tuple[Ints, Floats]]:
-        """For each random term, the codes (-1 for an unseen or missing level) and the matrix."""
-        return [(term.codes(new), term.matrix(new)) for term in self.random]

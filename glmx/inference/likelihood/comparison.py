@@ -122,6 +122,11 @@ def _difference(first: Fitted, second: Fitted) -> str:
             f"the {first.family.name} and {second.family.name} families do not agree on which values have a "
             "probability and which a density. Compare discrete with discrete, and continuous with continuous."
         )
+    if first.is_adjusted != second.is_adjusted:
+        return (
+            "only one has the adjusted Laplace approximation. Test with type3(test='lr'), or fit both by "
+            "method='quad' or with the family's default link."
+        )
     if (first.method == "reml") != (second.method == "reml"):
         return "one is restricted (REML) and the other is not. Fit the normal model with method='ml'."
     if first.method == "reml" and not _same_fixed_effects(first, second, rows):

@@ -33,7 +33,11 @@ def own_likelihood(solution: LikelihoodSolution) -> Likelihood:
 
 def refit(fitted: Fitted, solution: Solution, design: Design) -> Solution:
     """By the same method, except that REML gives way to ML, under which fixed effects can be compared."""
-    return solve(solution.problem.family, design, {"reml": "ml"}.get(solution.method, solution.engine), fitted.settings)
+    method = {"reml": "ml"}.get(solution.method, solution.engine)
+    found = solve(solution.problem.family, design, method, fitted.settings)
+    # If only the adjusted approximation has a maximum, the one asked for has none.
+    found.converged &= found.adjusted == solution.adjusted
+    return found
 
 
 def unrestricted(part: Part) -> Solution:
@@ -69,4 +73,4 @@ def null_fit(fitted: Fitted) -> Fitted | None:
     bare = {"matrix": ones, "names": ("Intercept",), "terms": (Term("Intercept", slice(0, 1)),), "encoder": None}
     parts = {name: replace(part, **bare) for name, part in design.parts.items()}  # type: ignore[arg-type]
     null = Fitted(fitted.family, replace(design, parts=parts), fitted.settings)
-    return null if null.converged else None
+    return null if null.converged and null.is_adjusted == fitted.is_adjusted else None
