@@ -184,5 +184,5 @@ def test_variances_that_cannot_be_told_apart_are_noted(terms):
 
 
 def test_an_exact_fit_is_refused():
-    with pytest.raises(GlmxError, match="fit the response exactly"):
+    with pytest.raises(GlmxError, match="reproduce the response exactly"):
         fit_crossproducts(model_of("I(2 * x + 1) ~ x + (1|plot)"))

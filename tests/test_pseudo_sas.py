@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import glmx
-from glmx.fitting.marginal import State
+from glmx.fitting.marginal_state import State
 from glmx.inference.df.small_sample import KenwardRoger, Satterthwaite
 from glmx.inference.robust.sandwich import sandwich
 

@@ -9,8 +9,8 @@ import numpy as np
 from glmx.arrays import Floats
 from glmx.covariance import RSide
 from glmx.fitting.linear import LinearModel
-from glmx.fitting.marginal import State
 from glmx.fitting.marginal_blocks import Layout
+from glmx.fitting.marginal_state import State
 from glmx.fitting.newton import Point, information_by_differences
 from glmx.fitting.problem import Problem
 from glmx.formula.design import RandomTerm

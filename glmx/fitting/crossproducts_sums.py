@@ -12,7 +12,6 @@ import numpy as np
 from scipy.linalg import lapack
 
 from glmx.arrays import Floats
-from glmx.errors import GlmxError
 from glmx.fitting.linear import LinearModel
 from glmx.fitting.products import compressed, cross_product
 from glmx.fitting.sparse import FreeFactor, Layout, Rooted, System, absorb, leftover, marginal_products
@@ -39,11 +38,8 @@ class CrossProducts:
         self.gram[p, :p] = self.gram[:p, p] = own @ self._weighted(self.y)
         self.gram[p, p] = self.y @ self._weighted(self.y)
         explained = self.least_squares @ self.gram[:p, :p] @ self.least_squares
-        if model.free_scale and (model.n_obs <= p or not self.gram[p, p] > 1e-29 * explained):
-            raise GlmxError(
-                "The fixed effects fit the response exactly, so no variance can be estimated. Check that the response "
-                "varies and is not among the predictors, or use fewer fixed effects."
-            )
+        if model.free_scale:
+            model.check_residuals(self.gram[p, p], self.gram[p, p] + explained)
         self.within = layout.crossproduct([weights] * len(layout.pairs))
         self.between = np.concatenate([self.from_rows(columns), self.from_rows(self.y[None])])
 

@@ -1,11 +1,11 @@
 """The likelihood of a model without random effects."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate, combinations_with_replacement, pairwise
+from itertools import combinations_with_replacement
 
 import numpy as np
 
-from glmx.arrays import Floats
+from glmx.arrays import Floats, end_to_end
 from glmx.fitting.density import Density
 from glmx.fitting.newton import Point
 from glmx.fitting.problem import Problem
@@ -18,7 +18,7 @@ BLOCK = 16_384
 
 def weighted_cross_products(columns: Sequence[Floats], weight: Callable[[int, int], Floats]) -> Floats:
     """The symmetric matrix whose block (a, b) is `columns[a] diag(weight(a, b)) columns[b]'`."""
-    spans = [slice(*ends) for ends in pairwise(accumulate(map(len, columns), initial=0))]
+    spans = end_to_end(map(len, columns))
     products = np.empty((spans[-1].stop,) * 2)
     for (a, left), (b, right) in combinations_with_replacement(enumerate(map(compressed, columns)), 2):
         products[spans[a], spans[b]] = block = cross_product(left, right, weight(a, b))

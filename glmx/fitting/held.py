@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -75,22 +74,16 @@ class HeldSolution(LikelihoodSolution):
 
 def _moved_to(solution: LikelihoodSolution, targets: Floats, held: Bools) -> tuple[Floats, Bools]:
     """A point at which the held parameters have their values, and the entries that can move without changing them."""
-    probe = copy.copy(solution)
-
-    def natural(x: Floats) -> tuple[Floats, Floats]:
-        probe.x = x
-        return probe.natural()[1:3]
-
     x, k = solution.x.copy(), solution.problem.n_coefficients
     # At zero, an entry would hide what it acts on.
     x[k:] = np.where(np.abs(x[k:]) < 0.05, 0.3, x[k:])
-    fixed = np.abs(natural(x)[1][held]).max(axis=0) > 1e-12
+    fixed = np.abs(solution.natural_at(x)[1][held]).max(axis=0) > 1e-12
     if fixed.sum() != held.sum():
         raise GlmxError("By this method, these parameters of a structure cannot be held alone. Hold all, or none.")
 
     def of_fixed(own: Floats) -> tuple[Floats, Floats]:
         x[fixed] = own
-        values, jacobian = natural(x)
+        values, jacobian = solution.natural_at(x)
         return values[held], jacobian[held][:, fixed]
 
     x[fixed] = matching(of_fixed, targets[held], x[fixed])

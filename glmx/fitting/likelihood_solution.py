@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import replace
 from functools import cached_property
 
@@ -121,6 +122,12 @@ class LikelihoodSolution(Solution):
             at_boundary.append(np.array([lost]))
         jacobian = np.concatenate([np.zeros((0, len(self.x))), *rows])
         return parameters, np.concatenate([np.zeros(0), *values]), jacobian, at_boundary
+
+    def natural_at(self, x: Floats) -> tuple[Floats, Floats]:
+        """The variance parameters and their Jacobian at another `x`."""
+        moved = copy.copy(self)
+        moved.x = x
+        return moved.natural()[1:3]
 
     @cached_property
     def variances(self) -> VarianceEstimates:

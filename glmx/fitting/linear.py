@@ -11,14 +11,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, pairwise
 
 import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
-from glmx.arrays import Floats, Ints
+from glmx.arrays import Floats, Ints, end_to_end
 from glmx.covariance import Covariance, GSide, RSide
+from glmx.errors import GlmxError
 from glmx.fitting.products import Columns, compressed
 from glmx.formula.design import RandomTerm
 
@@ -90,7 +90,7 @@ class LinearModel:
     def slices(self) -> list[slice]:
         """Where each of `covariances` has its parameters."""
         own = [self.residual.n_free] if self.residual is not None else [1] * self.free_scale
-        return [slice(*ends) for ends in pairwise(accumulate([*(e.n_free for e in self.effects), *own], initial=0))]
+        return end_to_end([*(effect.n_free for effect in self.effects), *own])
 
     @property
     def n_variances(self) -> int:
@@ -101,6 +101,19 @@ class LinearModel:
     def Z(self) -> list[sparse.csr_array]:
         """Each term's standardised columns, a level after another."""
         return [effect.spread(effect.term.codes, effect.columns) for effect in self.effects]
+
+    def check_residuals(self, squares: float, total: float) -> None:
+        """Refuse a free scale where the fixed effects leave no `squares` of the response's `total`."""
+        if self.n_obs <= self.X.shape[1]:
+            raise GlmxError(
+                f"The formula has {self.X.shape[1]} coefficients for {self.n_obs:g} observations, which leaves nothing "
+                "to estimate the residual variance from. Remove a term, such as the highest interaction."
+            )
+        if not squares > 1e-28 * total:
+            raise GlmxError(
+                "The fixed effects reproduce the response exactly, so there is no residual variance to estimate. Check "
+                "that the response varies and is not among the predictors."
+            )
 
     def standard(self, x: Floats, unit: float) -> tuple[Floats, Floats]:
         """theta, which is each covariance's standard parameters and then gamma, and its Jacobian in `x`."""

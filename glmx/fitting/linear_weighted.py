@@ -9,7 +9,6 @@ import numpy as np
 from scipy import linalg
 
 from glmx.arrays import Floats, Ints
-from glmx.errors import GlmxError
 from glmx.fitting.linear import LinearModel
 from glmx.fitting.linear_fit import LinearFit
 from glmx.fitting.products import gram
@@ -43,7 +42,7 @@ class WeightedFit(LinearFit):
         return NoEffects()
 
 
-def fit_weighted(model: LinearModel, start: LinearFit | None = None) -> WeightedFit:
+def fit_weighted(model: LinearModel) -> WeightedFit:
     X, weights = model.X, model.weights
     root = np.linalg.cholesky(gram(X.T, None if model.variances is None and model.freq is None else weights))
     inverse = linalg.cho_solve((root, True), np.eye(len(root)))
@@ -54,7 +53,7 @@ def fit_weighted(model: LinearModel, start: LinearFit | None = None) -> Weighted
     squares = float(weights @ residuals**2 - np.sum((correction @ root) ** 2))
     scale = 1.0
     if model.free_scale:
-        _check_residuals(model, squares)
+        model.check_residuals(squares, float(weights @ model.y**2))
         scale = squares / model.df
     log_determinant = model.log_variances + 2 * model.reml * np.log(root.diagonal()).sum()
     loglik = -0.5 * float(log_determinant + squares / scale + model.df * np.log(2 * np.pi * scale))
@@ -62,16 +61,3 @@ def fit_weighted(model: LinearModel, start: LinearFit | None = None) -> Weighted
     return WeightedFit(
         model, x, scale**0.5, coefficients + correction, scale * inverse, loglik, squares / scale, True, 0
     )
-
-
-def _check_residuals(model: LinearModel, squares: float) -> None:
-    if model.n_obs <= model.X.shape[1]:
-        raise GlmxError(
-            f"The formula has {model.X.shape[1]} coefficients for {model.n_obs:g} observations, which leaves nothing "
-            "to estimate the residual variance from. Remove a term, such as the highest interaction."
-        )
-    if not squares > 1e-28 * (model.weights @ model.y**2):
-        raise GlmxError(
-            "The fixed effects reproduce the response exactly, so there is no residual variance to estimate. Check "
-            "that the response varies and is not among the predictors."
-        )

@@ -12,14 +12,13 @@ from glmx.arrays import Floats, Ints
 from glmx.covariance import VarianceParameter
 from glmx.errors import GlmxError
 from glmx.fitting.likelihood_solution import LikelihoodSolution
-from glmx.fitting.maximum_likelihood import climb_quadrature, rough_coefficients
+from glmx.fitting.maximum_likelihood import climb_quadrature, default_start
 from glmx.fitting.newton import Optimum
 from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting
 from glmx.fitting.quadrature.heavy_tails import HeavyTailed
 from glmx.fitting.quadrature.limits import first_points
 from glmx.fitting.solution import EffectErrors
-from glmx.fitting.starts import start_with_effects
 
 FIRST_DF = 6.0
 
@@ -29,7 +28,7 @@ def fit_student_intercept(
 ) -> StudentSolution:
     likelihood = HeavyTailed(problem, nesting, points or first_points(nesting), _heavy_effect(problem, nesting))
     if start is None:
-        start = start_with_effects(problem, rough_coefficients(problem))
+        start = default_start(problem)
     if likelihood.given_df is None:
         # Both ends of the range of df are stationary, so even a like fit's df is no safe start.
         start = np.append(start[: problem.n_parameters], math.asin(FIRST_DF**-0.5))

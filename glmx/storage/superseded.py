@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import replace
 
 import numpy as np
 
 from glmx.arrays import Floats, Ints
 from glmx.fitted import Fitted, FittedPiece
+from glmx.fitting.held import matching
 from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.maximum_likelihood import default_start
 from glmx.fitting.newton import Optimum
@@ -73,19 +73,12 @@ def _ratios(errors: Floats, covariance: Floats) -> Floats:
 
 def _with_variances(solution: LikelihoodSolution, x: Floats, free: Ints, covparms: Floats) -> Floats:
     """Set the `free` entries of `x` so that they give these variance parameters."""
-    from scipy.optimize import least_squares
 
-    if not len(free):
-        return x
-    trial = copy.copy(solution)
-    trial.x = x
-    # On this scale a variance is as easy to match at 1e-9 as at 1e9.
-    unit = np.where(covparms == 0, np.abs(trial.natural()[1]) + 1e-12, np.abs(covparms))
+    def natural(values: Floats) -> tuple[Floats, Floats]:
+        x[free] = values
+        found, jacobian = solution.natural_at(x)
+        return found, jacobian[:, free]
 
-    def misfit(values: Floats) -> Floats:
-        trial.x[free] = values
-        return np.arcsinh(trial.natural()[1] / unit) - np.arcsinh(covparms / unit)
-
-    with np.errstate(all="ignore"):
-        x[free] = least_squares(misfit, x[free], ftol=1e-15, xtol=1e-15, gtol=None, max_nfev=2000).x
+    if len(free):
+        x[free] = matching(natural, covparms, x[free])
     return x

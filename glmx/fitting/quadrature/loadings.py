@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmx.arrays import Floats, Ints
+from glmx.arrays import Floats, Ints, end_to_end
 from glmx.fitting.density import DerivativeKernel
 from glmx.fitting.problem import Effect, Problem
 from glmx.fitting.quadrature.tree import Nesting
@@ -48,8 +48,7 @@ class Loadings:
             self._entries.append(_Entries(effect, group, column, slot, slice(sum(sizes), sum(sizes) + len(slot))))
             sizes += np.bincount(slot, minlength=len(pattern)).tolist()
             owner += [effect.predictor] * len(pattern)
-        edges = [0, *itertools.accumulate(sizes)]
-        self.spans = [slice(*pair) for pair in zip(edges, edges[1:])]
+        self.spans = end_to_end(sizes)
         self.slot_spans = self.spans[self.n_predictors :]
         # Each slot's predictor; the predictors that have slots; and each slot's place among those.
         self.owner = np.array(owner)
@@ -57,13 +56,13 @@ class Loadings:
         self.target = self.random.searchsorted(self.owner)
         self.pairs = {pair: j for j, pair in enumerate(itertools.combinations_with_replacement(range(len(sizes)), 2))}
         self._find_outputs(problem.density.kernel(), [*range(self.n_predictors), *owner], sizes)
-        self._jacobian = np.zeros((edges[-1], problem.n_parameters))
+        self._jacobian = np.zeros((sum(sizes), problem.n_parameters))
         self._jacobian[: self._n_fixed, : problem.n_coefficients] = problem.selection()
         # The Jacobian of a factor that is linear in its parameters never changes.
         self._curved = [entries for entries in self._entries if not entries.effect.covariance.structure.linear_root]
         for entries in self._entries:
             if entries.effect.covariance.structure.linear_root:
-                entries.fill(np.zeros(problem.n_parameters), np.empty(edges[-1]), self._jacobian)
+                entries.fill(np.zeros(problem.n_parameters), np.empty(sum(sizes)), self._jacobian)
 
     def _find_outputs(self, kernel: DerivativeKernel, predictor: list[int], sizes: list[int]) -> None:
         """The outputs of the kernel for each slot, each two slots, and each loading."""

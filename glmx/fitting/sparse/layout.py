@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from glmx.arrays import Floats, Ints
+from glmx.arrays import Floats, Ints, end_to_end
 from glmx.fitting.sorting import sorted_by
 from glmx.fitting.sparse.cholesky import accumulate
 from glmx.fitting.sparse.fill import Fill
@@ -64,11 +64,8 @@ class Layout:
             Shape(term.codes.astype(np.uint32), term.n_levels, np.ascontiguousarray(term.columns), term.group_of_level)
             for term in terms
         ]
-        self.spans: list[slice] = []
-        self.size = 0
-        for term in terms:
-            self.spans.append(slice(self.size, self.size + term.width * term.n_levels))
-            self.size = self.spans[-1].stop
+        self.spans = end_to_end(term.width * term.n_levels for term in terms)
+        self.size = self.spans[-1].stop
         self.pairs: list[Pair] = []
         for t in range(len(terms)):
             self._add_pair(t, t, also)

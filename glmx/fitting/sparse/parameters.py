@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, pairwise
 from typing import Protocol
 
 import numpy as np
 from scipy.linalg import lapack
 
-from glmx.arrays import Floats
+from glmx.arrays import Floats, end_to_end
 from glmx.covariance import GSide
 from glmx.fitting.products import cross_product
 from glmx.fitting.sparse.layout import Layout, Shape
@@ -30,7 +29,7 @@ def layout_of(covariances: Sequence[GSide]) -> Layout:
 
 def spans_of(covariances: Sequence[Rooted]) -> list[slice]:
     """Where each covariance has its free parameters."""
-    return [slice(*ends) for ends in pairwise(accumulate((c.n_free for c in covariances), initial=0))]
+    return end_to_end(covariance.n_free for covariance in covariances)
 
 
 class FreeFactor(Factor):

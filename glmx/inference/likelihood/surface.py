@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -84,9 +83,7 @@ class Surface:
         assert isinstance(solution, LikelihoodSolution)
 
         def natural(x: Floats) -> tuple[float, Floats]:
-            moved = copy.copy(solution)
-            moved.x = x
-            _, values, jacobian, _ = moved.natural()
+            values, jacobian = solution.natural_at(x)
             return values[index], jacobian[index]
 
         return natural
