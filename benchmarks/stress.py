@@ -58,7 +58,7 @@ NOTED = {
     "quadrature points": "that the rule moves by 1e-4 to 1e-2",
     "expected curvature": "that Laplace's approximation is adjusted",
     "separates the response completely": "that the random effects separate the response",
-    "several peaks": "that the likelihood has several peaks",
+    "several peaks": "that the likelihood has, or may have, several peaks",
 }
 
 

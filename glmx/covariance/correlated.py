@@ -169,6 +169,11 @@ class Autoregressive(AnteDependence):
             gaps = within if len(within) else gaps
         return np.arcsin([0.3 ** (1 / np.median(gaps))])
 
+    def other_angles(self) -> Floats:
+        """Small random effects often have a narrow peak at a correlation of 1 or -1."""
+        limits = np.array([[-1.56], [1.56]] if self.term.matrix is not None else np.empty((0, 1)))
+        return np.concatenate([super().other_angles(), limits])
+
     @property
     def shape_names(self) -> list[tuple[str, str]]:
         return [("ARH(1)" if self.heterogeneous else "AR(1)", "correlation")]

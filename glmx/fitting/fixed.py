@@ -14,6 +14,7 @@ from glmx.jit import in_threads
 
 # Rows a job, few enough to stay in cache between the predictor, the kernel and the cross-products.
 BLOCK = 16_384
+MOST_ROUNDING = 1e-6
 
 
 def weighted_cross_products(columns: Sequence[Floats], weight: Callable[[int, int], Floats]) -> Floats:
@@ -58,9 +59,9 @@ class FixedLikelihood:
         with np.errstate(all="ignore"):
             value, gradient, hessian = map(sum, zip(*in_threads(block, range(0, self.problem.n_rows, BLOCK))))
             select = self._selection
-            return Point(
-                value + self._constant, gradient @ select, -select.T @ hessian @ select, 1e-14 * abs(self._constant)
-            )
+            # Terms as large as the curvature cancel in the value, as a beta's log-gammas do at a high precision.
+            noise = 1e-14 * abs(self._constant) + min(1e-14 * abs(np.trace(hessian)), MOST_ROUNDING)
+            return Point(value + self._constant, gradient @ select, -select.T @ hessian @ select, noise)
 
     def value_and_gradient(self, x: Floats) -> tuple[float, Floats]:
         if self.problem.n_rows > BLOCK:

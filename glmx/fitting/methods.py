@@ -120,7 +120,10 @@ def solve(
     if isinstance(start, WarmStart):
         first_points, start = start.points, start.on(problem)
     if not has_effects:
-        return fit_fixed(problem, start, settings.maxiter)
+        fit = partial(fit_fixed, problem, maxiter=settings.maxiter)
+        return (
+            with_restarts(fit, lambda found: found, problem) if start is None and family.may_have_peaks else fit(start)
+        )
     if method == "adjusted":
         from glmx.fitting.rescue import fit_adjusted
 

@@ -1,18 +1,26 @@
-"""Try other starts for a small mixed model whose first climb may have failed or ended on a lower peak."""
+"""Try other starts for a small model whose first climb may have failed or ended on a lower peak."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from glmx.arrays import Floats
+from glmx.covariance.correlated import Correlated
 from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.maximum_likelihood import default_start
 from glmx.fitting.peaks import HIGHER, has_peaks
 from glmx.fitting.problem import Problem
+from glmx.fitting.scaling import sized
 
 # With more rows than this a lower peak is rare, and a restart is not cheap.
 MOST_ROWS = 500
 MOST_PRONE_ROWS = 20_000
+# For each parameter. With fewer, some families have peaks too narrow for any start to find.
+FEWEST_ROWS_EACH = 8
+LIKELY_PEAKS = (
+    "With so few rows, this family's likelihood often has several peaks. A few starts found only this one, but there "
+    "may be a higher one."
+)
 SEVERAL_PEAKS = (
     "The likelihood has several peaks. This is the highest that a few starts found, and there may be a higher one; "
     "the data say little about a model this rich."
@@ -29,11 +37,10 @@ def with_restarts(
     `finish` takes over a climb that failed or is rough.
     """
     best = fit(None)
-    # Structures with correlations have a search of their own.
-    if has_peaks(problem.placed) or not ((problem.n_rows <= MOST_ROWS and _in_doubt(best)) or _traded_off(best)):
+    if (starts := _restarts(best)) is None:
         return finish(best)
     heights = [best.loglik] * best.converged
-    for start in _other_starts(best):
+    for start in starts:
         found = fit(start)
         if best.converged and found.loglik > best.loglik + 0.02:
             found = finish(found)
@@ -41,7 +48,30 @@ def with_restarts(
         if found.converged and found.loglik > best.loglik + (100 * HIGHER if best.converged else -1e-3):
             best = found
     finished = finish(best)
-    return noting_peaks(finished, heights or [finished.loglik])
+    finished = noting_peaks(finished, heights or [finished.loglik])
+    few_rows = problem.family.may_have_peaks and problem.n_rows < FEWEST_ROWS_EACH * problem.n_parameters
+    if few_rows and finished.converged and SEVERAL_PEAKS not in finished.notes:
+        finished.notes += (LIKELY_PEAKS,)
+    return finished
+
+
+def _restarts(first: LikelihoodSolution) -> Iterator[Floats] | None:
+    problem = first.problem
+    if not has_peaks(problem.placed):
+        in_doubt = (problem.n_rows <= MOST_ROWS and _in_doubt(first)) or _traded_off(first)
+        return _other_starts(first) if in_doubt else None
+    # Correlations have a search of their own. It is by Laplace's approximation, which can miss a small variance.
+    missed = first.method == "quad" and problem.n_rows <= MOST_ROWS and not (first.x * sized(problem)).any()
+    return _other_correlations(problem) if missed else None
+
+
+def _other_correlations(problem: Problem) -> Iterator[Floats]:
+    for covariance, own in problem.placed:
+        if isinstance(structure := covariance.structure, Correlated):
+            for angles in structure.other_angles():
+                x = default_start(problem)
+                x[own].reshape(covariance.n_groups, -1)[:, structure.n_variances :] = angles
+                yield x
 
 
 def noting_peaks(best: LikelihoodSolution, heights: list[float]) -> LikelihoodSolution:
@@ -55,7 +85,7 @@ def _in_doubt(solution: LikelihoodSolution) -> bool:
     problem = solution.problem
     if not solution.converged:
         # A variance on its way to infinity goes there from every start, and every climb jams at an edge.
-        return bool(np.abs(solution.x[problem.n_coefficients :]).max() < 10) and not problem.family.has_edge
+        return bool(np.abs(solution.x[problem.n_coefficients :]).max(initial=0) < 10) and not problem.family.has_edge
     n_effects = sum(len(e.covariance.term.levels) * e.covariance.size for e in problem.effects)
     nearly_saturated = "dispersion" in problem.blocks and problem.n_rows < n_effects + problem.n_coefficients
     return problem.family.may_have_peaks or nearly_saturated or _nearly_separated(solution)
@@ -98,3 +128,7 @@ def _other_starts(solution: LikelihoodSolution) -> Iterator[Floats]:
         yield x - covariances
     if moves["shape"].any():
         yield from (first - moves["shape"] - share * noise for share in (0.0, 0.1))
+    if problem.family.may_have_peaks and solution.converged and not problem.family.has_edge:
+        # These families' peaks lie in no direction that can be named.
+        moves_at_random = 0.4 * np.random.default_rng(0).normal(size=(2, len(x)))
+        yield from first + np.concatenate([moves_at_random, -moves_at_random])
