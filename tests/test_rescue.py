@@ -167,7 +167,7 @@ def test_an_adjusted_likelihood_is_not_compared_with_another_kind():
     [(200742, -55.585), (200845, -141.856), (201693, -70.671), (302697, -24.489), (303964, -128.071)],
 )
 def test_a_lower_peak_is_left(seed, lower_peak):
-    """Draws of the stress benchmark, on which the first climb ends on a lower peak, most with an effect that has vanished."""
+    """Draws of the stress benchmark, on which the first climb ends on a lower peak."""
     stress = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "stress.py"))
     case = stress["draw"](seed)
     res = glmx.fit(case.formula, case.data, **case.options)
