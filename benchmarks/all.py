@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-SEEDS_AND_SIZES = [("1", "1"), ("5", "0.3"), ("6", "0.5"), ("7", "2")]
+SEEDS_AND_SIZES = [("1", "1"), ("5", "0.3"), ("6", "0.5")]
 
 
 def seconds(*arguments: str, **environment: str) -> float:
