@@ -21,7 +21,7 @@ LogFunction = Callable[[Ints, Floats], Floats]
 
 # A rule with nodes on the ends sees a step wherever in the panel it falls.
 _LAST = legendre.Legendre.basis(N_NODES - 1)
-_NODES = np.concatenate([[-1.0], _LAST.deriv().roots(), [1.0]])
+_NODES = np.concatenate([[-1.0], _LAST.deriv().roots().real, [1.0]])
 _WEIGHTS = 1 / (N_NODES * (N_NODES - 1) * _LAST(_NODES) ** 2)
 _TOP_COEFFICIENTS = np.linalg.inv(legendre.legvander(_NODES, N_NODES - 1))[-2:]
 _PLACES = (_NODES[:, None] + 1) / 2
