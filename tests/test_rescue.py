@@ -164,7 +164,14 @@ def test_an_adjusted_likelihood_is_not_compared_with_another_kind():
 
 @pytest.mark.parametrize(
     ("seed", "lower_peak"),
-    [(200742, -55.585), (200845, -141.856), (201693, -70.671), (302697, -24.489), (303964, -128.071)],
+    [
+        (200742, -55.585),
+        (200845, -141.856),
+        (201693, -70.671),
+        (302697, -24.489),
+        (303964, -128.071),
+        (403505, -85.711),
+    ],
 )
 def test_a_lower_peak_is_left(seed, lower_peak):
     """Draws of the stress benchmark, on which the first climb ends on a lower peak."""

@@ -57,7 +57,7 @@ class Family(sm_families.Family):
     response_kind: Literal["numeric", "binomial", "categorical"] = "numeric"
     discrete: ClassVar[bool] = False
     # Whether small mixed models often have several local maxima, so that fitters try other starts.
-    may_have_peaks: ClassVar[bool] = False
+    may_have_peaks: bool = False
     # The open interval that the mean lies in.
     mean_range: tuple[float, float] = (0.0, np.inf)
     # Whether `params` lists a constant dispersion; otherwise only `scale` and `covparms` do.

@@ -19,6 +19,11 @@ class Normal(Family):
     parts = ("mean", "dispersion")
 
     @property
+    def may_have_peaks(self) -> bool:  # type: ignore[override]
+        """The density is concave in the predictor only under the identity link, and with normal tails."""
+        return not self.is_linear
+
+    @property
     def is_linear(self) -> bool:
         return self.inverse.name == "identity"
 
