@@ -66,10 +66,11 @@ def _restarts(first: LikelihoodSolution) -> Iterator[Floats] | None:
 
 
 def _other_correlations(problem: Problem) -> Iterator[Floats]:
+    start = default_start(problem)
     for covariance, own in problem.placed:
         if isinstance(structure := covariance.structure, Correlated):
             for angles in structure.other_angles():
-                x = default_start(problem)
+                x = start.copy()
                 x[own].reshape(covariance.n_groups, -1)[:, structure.n_variances :] = angles
                 yield x
 
