@@ -10,8 +10,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from glmx.arrays import Floats
-from glmx.covariance import GSide
 from glmx.errors import GlmxError
+from glmx.fitting.crossproducts_start import moment_start, unit_start
 from glmx.fitting.crossproducts_sums import CrossProducts, Profile
 from glmx.fitting.effects import CurvatureErrors
 from glmx.fitting.linear import LinearModel
@@ -103,7 +103,7 @@ def fit_crossproducts(model: LinearModel, start: LinearFit | None = None) -> Lin
         layout = earlier.profile.sums.layout.with_columns([effect.columns.T for effect in model.effects])
     sums = CrossProducts(model, layout if earlier else layout_of(model.effects))
     with np.errstate(all="ignore"):
-        free, sizes = _warm_start(earlier) if earlier else _moment_start(sums)
+        free, sizes = _warm_start(earlier) if earlier else moment_start(sums)
         objective = _Objective(sums, sizes)
         in_axes = partial(_Objective, sums, sizes)
         climb = partial(maximize_covariances, objective, in_axes, model.effects, tolerance=_tolerance(model))
@@ -154,7 +154,7 @@ class _Objective:
 
     def __init__(self, sums: CrossProducts, sizes: Floats, roots: Sequence[Rooted] = ()) -> None:
         self.sums, self.sizes, self.roots = sums, sizes, roots
-        self._diagonal = _unit_start(sums.model) != 0
+        self._diagonal = unit_start(sums.model) != 0
         self._z = self.average = np.full(len(sizes), np.nan)
 
     def __call__(self, z: Floats) -> Point:
@@ -186,54 +186,10 @@ def _snap(sums: CrossProducts, z: Floats, sizes: Floats, best: Point) -> tuple[F
     return z, profile
 
 
-def _unit_start(model: LinearModel) -> Floats:
-    return np.concatenate([effect.start(1.0) for effect in model.effects])
-
-
 def _warm_start(earlier: CrossProductFit) -> tuple[Floats, Floats]:
     """Every bound is a stationary point, so a start moves off it."""
     sizes = earlier.sizes
     free = earlier.x[: len(sizes)]
     if earlier.snapped:
-        free = free + 0.02 * (_unit_start(earlier.model) * sizes - free)
+        free = free + 0.02 * (unit_start(earlier.model) * sizes - free)
     return free, sizes
-
-
-def _moment_start(sums: CrossProducts) -> tuple[Floats, Floats]:
-    """Free parameters and their sizes, from a one-way analysis of the least-squares residuals for each column."""
-    model, layout = sums.model, sums.layout
-    n, total = len(model.y), sums.gram[-1, -1]
-    shares, totals, smallest = [], [], total / n
-    for t, pair in enumerate(layout.pairs[: len(layout.terms)]):
-        squares = pair.block(sums.within).diagonal().T
-        explained = (layout.part(sums.between[-1], t) ** 2 / np.maximum(squares, 1e-300)).sum(axis=1)
-        counts = (squares > 0).sum(axis=1)
-        remainder = np.where(counts < n, np.maximum(total - explained, 1e-12 * total) / (n - counts), total / (2 * n))
-        shares.append(np.maximum(explained - counts * (remainder if model.free_scale else 1.0), 0))
-        totals.append(np.where(counts > 0, squares.sum(axis=1), squares.sum()))
-        smallest = min(smallest, remainder.min())
-    scale = max((total - sum(share.sum() for share in shares)) / n, smallest / 2) if model.free_scale else 1.0
-    free, sizes = [], []
-    for effect, share, weight in zip(model.effects, shares, totals):
-        # At least what gives a level's effect a fifth of the variance of its estimate.
-        sd = np.sqrt(np.maximum(share / scale, 0.2 * len(effect.term.levels)) / np.where(weight > 0, weight, 1.0))
-        free.append(_with_deviations(effect, sd))
-        sizes.append(_sizes(effect, sd.max()))
-    return np.concatenate(free), np.concatenate(sizes)
-
-
-def _with_deviations(effect: GSide, sd: Floats) -> Floats:
-    """Free parameters that come near independent columns with these standard deviations."""
-    if not effect.structure.linear_root:
-        return effect.start(float(np.sqrt(np.mean(sd**2))))
-    basis = effect.factor(np.zeros(effect.n_free))[1]
-    return (basis.diagonal(axis1=2, axis2=3) @ sd).sum(axis=1) / (basis**2).sum(axis=(1, 2, 3))
-
-
-def _sizes(effect: GSide, sd: float) -> Floats:
-    """What multiplies each free parameter when L is multiplied by `sd`."""
-    return (
-        np.full(effect.n_free, sd)
-        if effect.structure.linear_root
-        else np.nan_to_num(effect.start(sd) / effect.start(1.0), nan=1.0)
-    )
