@@ -11,6 +11,7 @@ from scipy import linalg
 
 from glmx.covariance import GSide
 from glmx.errors import GlmxError
+from glmx.fitting import crossproducts
 from glmx.fitting.crossproducts import fit_crossproducts
 from glmx.fitting.linear import LinearModel
 from glmx.formula.build import build_design
@@ -181,6 +182,33 @@ def test_variances_that_cannot_be_told_apart_are_noted(terms):
     assert not simpler.notes
     if "twin" in terms:
         assert fit.loglik == pytest.approx(simpler.loglik, abs=1e-8)
+
+
+@pytest.mark.parametrize("name", [*MODELS, "repeated term"])
+def test_steps_in_the_variances_reach_the_same_maximum(name, monkeypatch):
+    formula, options = MODELS.get(name, ("normal ~ x + (1|plot) + (1 + x|plot)", {}))
+    model = model_of(formula, **options)
+    usual = fit_crossproducts(model)
+    monkeypatch.setattr(crossproducts, "MANY_EFFECTS", 0)
+    fit = fit_crossproducts(model)
+    assert fit.converged
+    assert fit.loglik == pytest.approx(usual.loglik, abs=1e-8)
+    np.testing.assert_allclose(fit.covariance, usual.covariance, rtol=1e-4, atol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_levels_with_no_variance_take_few_steps_to_the_analysis_of_variance(seed):
+    rng, blocks = np.random.default_rng(seed), 8_000
+    y = rng.normal(size=(blocks, 1, 1)) + rng.normal(size=(blocks, 3, 2))
+    rows = np.arange(y.size)
+    data = pd.DataFrame({"y": y.ravel(), "block": rows // 6, "plot": rows // 2})
+    fit = fit_crossproducts(model_of("y ~ 1 + (1|block) + (1|plot)", data))
+    within, plots = y.var(axis=2, ddof=1).mean(), 2 * y.mean(axis=2).var(axis=1, ddof=1).mean()
+    if plots < within:
+        within = plots = (3 * within + 2 * plots) / 5
+    expected = [y.mean(axis=(1, 2)).var(ddof=1) - plots / 6, (plots - within) / 2, within]
+    np.testing.assert_allclose(fit.variances.values, expected, atol=1e-6)
+    assert fit.iterations <= 3
 
 
 def test_an_exact_fit_is_refused():

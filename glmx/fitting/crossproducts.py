@@ -20,12 +20,15 @@ from glmx.fitting.newton import Point, information_by_differences
 from glmx.fitting.peaks import highest_peak
 from glmx.fitting.solution import EffectErrors
 from glmx.fitting.sparse import Rooted, layout_of, maximize_covariances
+from glmx.fitting.variance_steps import nearer
 
 # A parameter is put on a bound that is this near, in its term's units, if the log-likelihood loses under `SNAP_LOSS`.
 SNAP_DISTANCES = (1e-2, 1e-4, 1e-6)
 SNAP_LOSS = 1e-8
 # As a share of the smallest standard deviation.
 SMALL_MOVE = 0.01
+# With fewer, an evaluation costs less than working out a step in the variances.
+MANY_EFFECTS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +110,10 @@ def fit_crossproducts(model: LinearModel, start: LinearFit | None = None) -> Lin
         objective = _Objective(sums, sizes)
         in_axes = partial(_Objective, sums, sizes)
         climb = partial(maximize_covariances, objective, in_axes, model.effects, tolerance=_tolerance(model))
-        optimum = climb(free / sizes)
+        z, steps = free / sizes, 0
+        if sums.layout.size > MANY_EFFECTS:
+            z, steps = nearer(objective, model.effects, z, _tolerance(model))
+        optimum = climb(z)
         if not earlier:
             optimum = highest_peak(climb, free / sizes, optimum, list(zip(model.effects, model.slices)))
         found, profile = _snap(sums, optimum.x, sizes, optimum.point)
@@ -121,7 +127,7 @@ def fit_crossproducts(model: LinearModel, start: LinearFit | None = None) -> Lin
         loglik=profile.loglik,
         chi_square=profile.rss / scale,
         converged=optimum.converged,
-        iterations=optimum.iterations,
+        iterations=steps + optimum.iterations,
         profile=profile,
         sizes=sizes,
         snapped=found is not optimum.x,
@@ -156,8 +162,18 @@ class _Objective:
         self.sums, self.sizes, self.roots = sums, sizes, roots
         self._diagonal = unit_start(sums.model) != 0
         self._z = self.average = np.full(len(sizes), np.nan)
+        self._last: tuple[bytes, Point] | None = None
+
+    @property
+    def linear_information(self) -> Floats:
+        return self.average * self.sizes * self.sizes[:, None]
 
     def __call__(self, z: Floats) -> Point:
+        if self._last is None or self._last[0] != z.tobytes():
+            self._last = z.tobytes(), self._evaluate(z)
+        return self._last[1]
+
+    def _evaluate(self, z: Floats) -> Point:
         sizes, profile = self.sizes, self.sums.at(z * self.sizes, roots=self.roots)
         if profile is None:
             return Point(-np.inf, np.zeros(len(z)), np.eye(len(z)))
