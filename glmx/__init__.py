@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from glmx.readers import read_table
     from glmx.shorthand import fit, load
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "GLM",
     "GLMM",

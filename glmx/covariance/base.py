@@ -45,6 +45,10 @@ class Structure(ABC):
     def natural(self, free: Floats) -> Floats: ...
 
     @abstractmethod
+    def free(self, natural: Floats) -> Floats:
+        """The inverse of `natural`, for one group. A value past a bound is taken to be on it."""
+
+    @abstractmethod
     def root(self, free: Floats) -> Floats:
         """L, such that the covariance matrix is L L'."""
 
@@ -82,6 +86,10 @@ def typical_size(values: Floats) -> float:
     """The root mean square of the entries that are not zero, so that an indicator has size 1."""
     count = np.count_nonzero(values != 0)
     return math.sqrt(np.vdot(values.T, values.T) / count) if count else 1.0
+
+
+def deviations(variances: Floats) -> Floats:
+    return np.sqrt(np.maximum(variances, 0))
 
 
 def first_derivatives(function: Callable[[Floats], Floats], x: Floats) -> Floats:

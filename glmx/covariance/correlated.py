@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from glmx.arrays import Bools, Floats, Ints
-from glmx.covariance.base import Structure, cholesky, typical_size
+from glmx.covariance.base import Structure, cholesky, deviations, typical_size
 from glmx.formula.design import RandomTerm
 
 
@@ -32,6 +32,10 @@ class Correlated(Structure):
 
     def shape(self, angles: Floats) -> Floats:
         return np.sin(angles)
+
+    def angles(self, shape: Floats) -> Floats:
+        """The inverse of `shape`."""
+        return np.arcsin(shape.clip(-1, 1))
 
     def start_angles(self) -> Floats:
         return np.full(len(self.shape_names), 0.3)
@@ -63,6 +67,10 @@ class Correlated(Structure):
     def natural(self, free: Floats) -> Floats:
         sd, angles = self._split(free)
         return np.concatenate([sd * sd, self.shape(angles)], axis=-1)
+
+    def free(self, natural: Floats) -> Floats:
+        variances, shape = self._split(natural)
+        return np.concatenate([deviations(variances), self.angles(shape)])
 
     def root(self, free: Floats) -> Floats:
         sd, angles = self._split(free)
@@ -108,6 +116,9 @@ class HeterogeneousCompoundSymmetry(Correlated):
 
     def shape(self, angles: Floats) -> Floats:
         return (self.size * np.sin(angles) ** 2 - 1) / (self.size - 1)
+
+    def angles(self, shape: Floats) -> Floats:
+        return super().angles(deviations((shape * (self.size - 1) + 1) / self.size))
 
     def correlation(self, shape: Floats, i: Ints, j: Ints) -> Floats:
         return np.where(i == j, 1, shape)
@@ -214,6 +225,16 @@ class HeterogeneousToeplitz(Correlated):
     def shape(self, angles: Floats) -> Floats:
         return self._lattice(angles, 1)[..., 1:, 0] if self.complete else np.sin(angles)
 
+    def angles(self, shape: Floats) -> Floats:
+        if not self.complete:
+            return super().angles(shape)
+        # Each correlation is linear in its own partial one, given those before it.
+        angles = np.zeros(len(shape))
+        for lag, wanted in enumerate(shape):
+            if (reach := np.prod(np.cos(angles) ** 2)) > 1e-13:
+                angles[lag] = super().angles((wanted - self.shape(angles)[lag]) / reach)
+        return angles
+
     def correlation(self, shape: Floats, i: Ints, j: Ints) -> Floats:
         return self._by_lag(_after_one(shape), i, j)
 
@@ -256,6 +277,9 @@ class Toeplitz(HeterogeneousToeplitz):
     def natural(self, free: Floats) -> Floats:
         variance, correlations = self._split(super().natural(free))
         return np.concatenate([variance, variance * correlations], axis=-1)
+
+    def free(self, natural: Floats) -> Floats:
+        return super().free(np.append(natural[0], natural[1:] / (natural[0] or 1.0)))
 
     def entries(self, natural: Floats, i: Ints, j: Ints) -> Floats:
         return self._by_lag(natural, i, j)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from glmx.arrays import Bools, Floats, Ints
-from glmx.covariance.base import Structure, typical_size
+from glmx.covariance.base import Structure, deviations, typical_size
 from glmx.formula.design import RandomTerm
 
 
@@ -42,6 +42,15 @@ class Unstructured(Structure):
     def natural(self, free: Floats) -> Floats:
         root = self.root(free)
         return (root @ root.swapaxes(-1, -2))[..., self.rows, self.columns]
+
+    def free(self, natural: Floats) -> Floats:
+        # LAPACK factors a singular matrix only by reordering it. Here a pivot of mere rounding leaves zeros.
+        lower, root = self.root(natural), np.zeros((self.size, self.size))
+        for j in range(self.size):
+            left = lower[j:, j] - root[j:] @ root[j]
+            if left[0] > 1e-13 * abs(lower[j, j]):
+                root[j:, j] = left / np.sqrt(left[0])
+        return root[self.rows, self.columns]
 
     def entries(self, natural: Floats, i: Ints, j: Ints) -> Floats:
         return self.root(natural)[..., np.maximum(i, j), np.minimum(i, j)]
@@ -112,6 +121,9 @@ class Diagonal(Structure):
     def natural(self, free: Floats) -> Floats:
         return free * free
 
+    def free(self, natural: Floats) -> Floats:
+        return deviations(natural)
+
     def root(self, free: Floats) -> Floats:
         return free[..., self.owner, None] * np.eye(self.size)
 
@@ -158,6 +170,10 @@ class CompoundSymmetry(Structure):
     def natural(self, free: Floats) -> Floats:
         within, between = free[..., 0] ** 2, free[..., 1] ** 2
         return np.stack([within, between - within / self.order], axis=-1)
+
+    def free(self, natural: Floats) -> Floats:
+        within, common = natural
+        return deviations(np.array([within, common + within / self.order]))
 
     def root(self, free: Floats) -> Floats:
         within, between = free[..., 0, None, None], free[..., 1, None, None]

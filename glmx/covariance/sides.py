@@ -103,6 +103,10 @@ class Covariance:
             return free * free, np.diag(2 * free)
         return self._standard(free), first_derivatives(self._standard, free).T
 
+    def free(self, standard: Floats) -> Floats:
+        """The inverse of `standard`."""
+        return np.concatenate([self.structure.free(own) for own in self._by_group(standard)])
+
     def curvature(self, free: Floats, weights: Floats) -> Floats:
         """The Hessian of `weights @ standard` in the free parameters."""
         if isinstance(self.structure, linear.Diagonal):

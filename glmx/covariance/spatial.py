@@ -53,6 +53,9 @@ class Spatial(Correlated):
     def shape(self, angles: Floats) -> Floats:
         return self.spacing * np.exp(angles)
 
+    def angles(self, shape: Floats) -> Floats:
+        return np.log(np.maximum(shape / self.spacing, 1e-300))
+
     def correlation(self, shape: Floats, i: Ints, j: Ints) -> Floats:
         return self.decay(shape, np.linalg.norm(self.coordinates[i] - self.coordinates[j], axis=-1))
 
@@ -92,6 +95,9 @@ class Power(Spatial):
 
     def shape(self, angles: Floats) -> Floats:
         return np.exp(-1 / super().shape(angles))
+
+    def angles(self, shape: Floats) -> Floats:
+        return super().angles(-1 / np.log(shape.clip(1e-300, 1 - 1e-16)))
 
     def units(self, natural: Floats) -> Floats:
         variance, correlation = natural

@@ -16,7 +16,7 @@ from glmx.fitting.crossproducts_sums import CrossProducts, Profile
 from glmx.fitting.effects import CurvatureErrors
 from glmx.fitting.linear import LinearModel
 from glmx.fitting.linear_fit import LinearFit
-from glmx.fitting.newton import Point, information_by_differences
+from glmx.fitting.newton import Point, information_by_differences, unmoved
 from glmx.fitting.peaks import highest_peak
 from glmx.fitting.solution import EffectErrors
 from glmx.fitting.sparse import Rooted, layout_of, maximize_covariances
@@ -94,10 +94,11 @@ class CrossProductFit(LinearFit):
         return CurvatureErrors(self.profile.system, self.profile.fitted[:-1], transforms, self.unit**2)
 
 
-def fit_crossproducts(model: LinearModel, start: LinearFit | None = None) -> LinearFit:
+def fit_crossproducts(model: LinearModel, start: LinearFit | None = None, at: Floats | None = None) -> LinearFit:
     """For a model with effects and without `residual`, `dispersion` or `nobound`.
 
-    A `start` from this engine with the same terms gives its parameters and its symbolic work.
+    A `start` from this engine with the same terms gives its parameters and its symbolic work. With `at`, there is no
+    search: that is the fit's `theta`.
     """
     if not model.effects or model.residual is not None or model.dispersion is not None or model.nobound:
         raise ValueError("Cross-products fit only models with bounded random effects and independent residuals.")
@@ -111,10 +112,12 @@ def fit_crossproducts(model: LinearModel, start: LinearFit | None = None) -> Lin
         in_axes = partial(_Objective, sums, sizes)
         climb = partial(maximize_covariances, objective, in_axes, model.effects, tolerance=_tolerance(model))
         z, steps = free / sizes, 0
-        if sums.layout.size > MANY_EFFECTS:
+        if at is not None:
+            z = model.free(at, np.sqrt(at[-1]) if model.free_scale else 1.0)[: len(z)] / sizes
+        elif sums.layout.size > MANY_EFFECTS:
             z, steps = nearer(objective, model.effects, z, _tolerance(model))
-        optimum = climb(z)
-        if not earlier:
+        optimum = climb(z) if at is None else unmoved(objective, z)
+        if not earlier and at is None:
             optimum = highest_peak(climb, free / sizes, optimum, list(zip(model.effects, model.slices)))
         found, profile = _snap(sums, optimum.x, sizes, optimum.point)
     scale = profile.best_scale

@@ -13,7 +13,7 @@ from glmx.covariance import VarianceParameter
 from glmx.errors import GlmxError
 from glmx.fitting.fixed import FixedLikelihood
 from glmx.fitting.likelihood_solution import LikelihoodSolution
-from glmx.fitting.newton import Point, maximize
+from glmx.fitting.newton import Optimum, Point, maximize
 from glmx.fitting.quadrature import Quadrature
 from glmx.fitting.solution import ADJUSTED
 
@@ -37,6 +37,20 @@ def matching(function: Callable[[Floats], tuple[Floats, Floats]], targets: Float
         xtol=1e-14,
         max_nfev=500,
     ).x
+
+
+def with_variances(solution: LikelihoodSolution, x: Floats, free: Bools, targets: Floats) -> Floats:
+    """`x`, with its `free` entries set so that the variance parameters are the `targets` that are not NaN."""
+    x, given = x.copy(), ~np.isnan(targets)
+
+    def natural(values: Floats) -> tuple[Floats, Floats]:
+        x[free] = values
+        found, jacobian = solution.natural_at(x)
+        return found[given], jacobian[given][:, free]
+
+    if free.any():
+        x[free] = matching(natural, targets[given], x[free])
+    return x
 
 
 class HeldSolution(LikelihoodSolution):
@@ -63,6 +77,12 @@ class HeldSolution(LikelihoodSolution):
         self.adjusted = free.adjusted
         super().__init__(free.problem, free.method, likelihood, optimum, (ADJUSTED,) * free.adjusted, free.qpoints)
 
+    def at(self, optimum: Optimum) -> HeldSolution:
+        other = object.__new__(HeldSolution)
+        other.held, other.moving = self.held, self.moving
+        LikelihoodSolution.__init__(other, self.problem, self.method, self.likelihood, optimum, qpoints=self.qpoints)
+        return other
+
     def _invert(self, information: Floats) -> Floats:
         both = np.outer(self.moving, self.moving)
         return super()._invert(np.where(both, information, np.eye(len(both)))) * both
@@ -80,11 +100,4 @@ def _moved_to(solution: LikelihoodSolution, targets: Floats, held: Bools) -> tup
     fixed = np.abs(solution.natural_at(x)[1][held]).max(axis=0) > 1e-12
     if fixed.sum() != held.sum():
         raise GlmxError("By this method, these parameters of a structure cannot be held alone. Hold all, or none.")
-
-    def of_fixed(own: Floats) -> tuple[Floats, Floats]:
-        x[fixed] = own
-        values, jacobian = solution.natural_at(x)
-        return values[held], jacobian[held][:, fixed]
-
-    x[fixed] = matching(of_fixed, targets[held], x[fixed])
-    return x, ~fixed
+    return with_variances(solution, x, fixed, targets), ~fixed

@@ -63,6 +63,10 @@ class LikelihoodSolution(Solution):
         k = problem.n_coefficients
         self.coefficients, self.covariance = self.x[:k], self.joint_covariance[:k, :k]
 
+    def at(self, optimum: Optimum) -> LikelihoodSolution:
+        """A like solution at another point of the same likelihood."""
+        return LikelihoodSolution(self.problem, self.method, self.likelihood, optimum, qpoints=self.qpoints)
+
     def _invert(self, information: Floats) -> Floats:
         """Directions without information are held fixed, which leaves the errors of the others right."""
         size, k = len(information), self.problem.n_coefficients

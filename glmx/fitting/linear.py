@@ -133,6 +133,30 @@ class LinearModel:
             return kept @ theta + shift, kept @ jacobian
         return theta, jacobian
 
+    def free(self, theta: Floats, unit: float) -> Floats:
+        """The inverse of `standard`."""
+        x, start = theta.copy(), theta.copy()
+        for covariance, own in zip(self.covariances, self.slices):
+            start[own], values = covariance.start(1.0), theta[own] / np.where(covariance.proportional, unit**2, 1.0)
+            if self.nobound and isinstance(covariance, GSide):
+                at_start, slopes = covariance.standard(start[own])
+                x[own] = start[own] + np.linalg.solve(slopes, values - at_start)
+            else:
+                x[own] = covariance.free(values)
+        if not self.hold:
+            return x
+        from glmx.fitting.held import matching
+
+        # Held values replace those that `x` gives, so they may be on a bound or past it while `x` is not.
+        return matching(lambda x: self.standard(x, unit), theta, x + 0.02 * (start - x))
+
+    def theta_of(self, natural: Floats) -> Floats:
+        """From the natural parameters, followed by gamma."""
+        theta = natural.copy()
+        for covariance, own in zip(self.covariances, self.slices):
+            theta[own] = np.linalg.solve(covariance.to_user, natural[own])
+        return theta
+
     @cached_property
     def holding(self) -> tuple[Floats, Floats]:
         """The linear map of theta, and the shift, that put the held natural parameters at their values."""

@@ -12,6 +12,7 @@ from glmx.arrays import Bools, Floats
 from glmx.covariance import VarianceParameter
 from glmx.fitting.linear import LinearModel, times_blocks
 from glmx.fitting.newton import information_by_differences
+from glmx.fitting.peaks import corners
 from glmx.fitting.solution import EffectErrors, VarianceEstimates
 
 # An eigenvalue of the information, scaled to a unit diagonal, that counts as 0.
@@ -96,7 +97,8 @@ class LinearFit(ABC):
     @cached_property
     def _inverse_where_identified(self) -> tuple[Floats, Floats]:
         """A generalised inverse of the information, and as columns the directions in which the likelihood is flat."""
-        sizes = np.sqrt(np.maximum(np.diag(self.information), 1e-8))
+        # A held parameter has no information at all, and at a tiny size it would swamp the other flat directions.
+        sizes = np.where(self.information.any(axis=0), np.sqrt(np.maximum(np.diag(self.information), 1e-8)), 1.0)
         values, vectors = np.linalg.eigh(self.information / np.outer(sizes, sizes))
         kept = values > FLAT
         if (doubtful := kept & (values < 100 * FLAT)).any():
@@ -105,6 +107,12 @@ class LinearFit(ABC):
             kept &= ~(doubtful & (values < FLAT + 3 * bend @ vectors**2))
         vectors = vectors / sizes[:, None]
         return (vectors[:, kept] / values[kept]) @ vectors[:, kept].T, vectors[:, ~kept]
+
+    @property
+    def distance_to_maximum(self) -> float:
+        """The length of a Newton step, in standard errors. The slope at a corner holds that parameter there."""
+        gradient = self.gradient(self.x) * ~(corners(self.model.bounded(), len(self.x)) & (self.x == 0))
+        return float(np.sqrt(abs(gradient @ self._inverse_where_identified[0] @ gradient)))
 
     @property
     def scale(self) -> float:

@@ -16,7 +16,7 @@ from glmx.fitting.linear_fit import LinearFit
 from glmx.fitting.linear_weighted import fit_weighted
 from glmx.fitting.marginal_blocks import Layout
 from glmx.fitting.marginal_state import State
-from glmx.fitting.newton import Point, information_by_differences
+from glmx.fitting.newton import Point, information_by_differences, unmoved
 from glmx.fitting.peaks import highest_peak, maximize_past_corners
 
 # With more, the information comes from forward differences, which cost half as much and give six digits.
@@ -124,7 +124,8 @@ class Objective:
         return Point(state.loglik, state.gradient, state.average_information(), 1e-13 * self.model.n_obs)
 
 
-def fit_marginal(model: LinearModel, start: LinearFit | None = None) -> MarginalFit:
+def fit_marginal(model: LinearModel, start: LinearFit | None = None, at: Floats | None = None) -> MarginalFit:
+    """With `at`, there is no search: that is the fit's `theta`."""
     if model.freq is not None and model.residual is not None and not model.residual.structure.diagonal:
         raise GlmxError(
             f"freq= would put several rows at one position of the {model.residual.term.structure} residual structure. "
@@ -143,8 +144,8 @@ def fit_marginal(model: LinearModel, start: LinearFit | None = None) -> Marginal
             first = objective.evaluate(x)
         placed = model.bounded()
         climb = partial(maximize_past_corners, objective.evaluate, placed=placed, approximate=True, tolerance=1e-11)
-        optimum = climb(x, first=first)
-        if start is None:
+        optimum = climb(x, first=first) if at is None else unmoved(objective.evaluate, model.free(at, objective.unit))
+        if start is None and at is None:
             # Residuals show their own correlations directly, unless effects compete for them or the range decides.
             searched = [pair for pair in placed if model.effects or isinstance(pair[0].structure, Spatial)]
             optimum = highest_peak(climb, x, optimum, searched)

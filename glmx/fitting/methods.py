@@ -17,7 +17,7 @@ from glmx.fitting.quadrature import Nesting, limits, nesting
 from glmx.fitting.restarts import with_restarts
 from glmx.fitting.solution import Solution
 from glmx.fitting.starts import predictor_unit
-from glmx.fitting.warm import WarmStart
+from glmx.fitting.warm import Saved, WarmStart
 from glmx.formula.design import Design
 
 PSEUDO = ("rspl", "mspl", "rmpl", "mmpl")
@@ -109,6 +109,7 @@ def solve(
             nobound=settings.nobound,
             maxiter=settings.maxiter,
             hold=settings.hold,
+            saved=start if isinstance(start, Saved) else None,
         )
     if settings.hold:
         from glmx.fitting.held import HeldSolution

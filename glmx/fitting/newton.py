@@ -125,6 +125,12 @@ def maximize(
     return Optimum(x, point, step, False, max_iterations)
 
 
+def unmoved(evaluate: Callable[[Floats], Point], x: Floats) -> Optimum:
+    """`x` taken for the maximum, with no search."""
+    point = evaluate(x)
+    return Optimum(x, point, np.zeros_like(x), point.finite, 0)
+
+
 def information_by_differences(
     gradient: Callable[[Floats], Floats], x: Floats, steps: Floats, at_x: Floats | None = None
 ) -> Floats:

@@ -5,6 +5,7 @@ The method is Wolfinger and O'Connell's (1993), Journal of Statistical Computati
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,7 @@ from glmx.fitting.problem import Problem
 from glmx.fitting.pseudo_categories import CategoryData
 from glmx.fitting.pseudo_dispersion import Dispersion, Linearised, choose_dispersion
 from glmx.fitting.pseudo_solution import LinearSolution
+from glmx.fitting.warm import ESTIMATE_TOLERANCE, Saved
 from glmx.symbolic.expression import derivative, evaluate, symbol
 
 __all__ = ["LinearSolution", "fit_linear", "fit_linearised"]
@@ -33,18 +35,21 @@ AT_EDGE = 1e-8
 # Early pseudo-data may have no maximum, but if that lasts the model has none.
 MAX_FAILURES = 3
 
+# Fits a linear model, from the fit of the last one if there is any.
+Engine = Callable[[LinearModel, LinearFit | None], LinearFit]
 
-def fit_linear(model: LinearModel, start: LinearFit | None = None) -> LinearFit:
-    """By the engine that suits the model."""
+
+def fit_linear(model: LinearModel, start: LinearFit | None = None, at: Floats | None = None) -> LinearFit:
+    """By the engine that suits the model. With `at`, there is no search: that is the fit's `theta`."""
     if model.hold or model.residual is not None or model.dispersion is not None or (model.nobound and model.effects):
         from glmx.fitting.marginal import fit_marginal
 
-        return fit_marginal(model, start)
+        return fit_marginal(model, start, at)
     if not model.effects:
         return fit_weighted(model)
     from glmx.fitting.crossproducts import fit_crossproducts
 
-    return fit_crossproducts(model, start)
+    return fit_crossproducts(model, start, at)
 
 
 class PseudoData:
@@ -128,25 +133,40 @@ def fit_linearised(
     nobound: bool = False,
     maxiter: int = 200,
     hold: tuple[float, ...] = (),
+    saved: Saved | None = None,
 ) -> LinearSolution:
-    """`start` holds the coefficients of the model without random effects; a linear model needs none."""
+    """`start` holds the coefficients of the model without random effects; a linear model needs none.
+
+    The variances stay at those that are `saved`, and the fit has converged if they are a maximum.
+    """
     with np.errstate(all="ignore"):
         data = (CategoryData if problem.family.categories else PseudoData)(problem, method, start, extra_scale, nobound)
         if isinstance(data, PseudoData):
             data.template = replace(data.template, hold=hold)
         elif hold:
             raise GlmxError("A multinomial response has parameters held only under method='laplace' or 'quad'.")
-        fit, eta, converged, iterations = _iterate(data, maxiter)
+        engine = fit_linear if saved is None else _engine_at(saved, data)
+        fit, eta, converged, iterations = _iterate(data, engine, maxiter)
+        if saved is not None and converged:
+            converged = fit.distance_to_maximum < ESTIMATE_TOLERANCE
         edge = data.at_edge(eta, AT_EDGE)
     free = linalg.null_space(np.linalg.qr(fit.model.X[~edge], mode="r"), 1e-9) if edge.any() else None
     return LinearSolution(problem, method, fit, data.dispersion, converged, iterations, free)
 
 
-def _iterate(data: PseudoData | CategoryData, maxiter: int) -> tuple[LinearFit, Floats, bool, int]:
+def _engine_at(saved: Saved, data: PseudoData | CategoryData) -> Engine:
+    problem, dispersion = data.problem, data.dispersion
+    if (x := saved.on(problem)) is None:
+        raise GlmxError("Other columns were aliased when the fit was saved.")
+    dispersion.restore(x[problem.n_coefficients - len(dispersion.coefficients) : problem.n_coefficients], saved.free)
+    return lambda model, start: fit_linear(model, start, model.theta_of(dispersion.parameters(model)))
+
+
+def _iterate(data: PseudoData | CategoryData, engine: Engine, maxiter: int) -> tuple[LinearFit, Floats, bool, int]:
     eta, model = data.first, data.model(data.first)
     if model is None:
         raise GlmxError("The fit without random effects leaves a row with no variance. Use method='laplace'.")
-    fit = fit_linear(model)
+    fit = engine(model, None)
     if data.exact:
         return fit, eta, fit.converged, fit.iterations
     length, last, last_size, failures = 1.0, np.zeros_like(eta), np.inf, 0
@@ -161,14 +181,14 @@ def _iterate(data: PseudoData | CategoryData, maxiter: int) -> tuple[LinearFit, 
         swinging = change @ last < -0.5 * (last @ last)
         length, last, last_size = max(length / 2, 0.05) if swinging else min(1.25 * length, 1.0), change, size
         failures += not fit.converged
-        if failures > MAX_FAILURES or (reached := _step(data, fit, eta, length * step)) is None:
+        if failures > MAX_FAILURES or (reached := _step(data, engine, fit, eta, length * step)) is None:
             break
         eta, fit = reached
     return fit, eta, False, iteration
 
 
 def _step(
-    data: PseudoData | CategoryData, fit: LinearFit, eta: Floats, step: Floats
+    data: PseudoData | CategoryData, engine: Engine, fit: LinearFit, eta: Floats, step: Floats
 ) -> tuple[Floats, LinearFit] | None:
     if data.problem.family.inverse.always_positive:
         # Under a log or logit link, the tangent says nothing about points further away than this.
@@ -177,7 +197,7 @@ def _step(
         if (model := data.model(eta + step)) is not None:
             same_parameters = (model.dispersion is None) == (fit.model.dispersion is None)
             try:
-                return eta + step, fit_linear(model, fit if same_parameters else None)
+                return eta + step, engine(model, fit if same_parameters else None)
             except np.linalg.LinAlgError:
                 return None
         step = step / 2

@@ -57,6 +57,16 @@ class Dispersion:
         """The dispersion's coefficients and their Jacobian in `fit.theta`."""
         return self.coefficients, np.zeros((len(self.coefficients), len(fit.x)))
 
+    def restore(self, coefficients: Floats, covparms: Floats) -> None:
+        """Take the estimates of an earlier fit, for `parameters`. Coefficients that are NaN follow from its scale."""
+        if np.isnan(coefficients).any():
+            coefficients = self.constant * (np.log(covparms[-1]) if covparms[-1] > 0 else 2 * VANISHED)
+        self.restored, self.covparms = coefficients, covparms
+
+    def parameters(self, model: LinearModel) -> Floats:
+        """The natural parameters, then gamma, at which the linear model gives the restored estimates."""
+        return self.covparms[: model.n_variances]
+
     def notes(self, fit: LinearFit) -> tuple[str, ...]:
         return fit.notes
 
@@ -95,6 +105,11 @@ class Proportional(Dispersion):
         jacobian[:, first:] = self.contrasts
         return constant * log_scale + self.contrasts @ fit.x[first:], jacobian
 
+    def parameters(self, model: LinearModel) -> Floats:
+        log_scale = self.problem.predictors[1].matrix.mean(axis=0) @ self.restored
+        gamma = (self.restored - self.constant * log_scale) @ self.contrasts
+        return np.append(_with_scale(model, self.covparms, log_scale), gamma)
+
 
 class Factor(Dispersion):
     """A constant dispersion multiplies every variance by one function of it, as 1 / (1 + phi) does for beta."""
@@ -112,9 +127,7 @@ class Factor(Dispersion):
     def estimate(self, fit: LinearFit) -> tuple[Floats, Floats]:
         from scipy.optimize import brentq
 
-        def moved(shift: float) -> At:
-            return self.first_row | {"dispersion": self.first_row["dispersion"] + shift}
-
+        moved = self._moved
         log_scale, slopes = _log_average_scale(fit)
         target = self.log_variance(moved(0))[0] + log_scale
         try:
@@ -126,6 +139,14 @@ class Factor(Dispersion):
             ) from None
         slope = self.log_variance(moved(shift), "dispersion")[0]
         return self.constant * (VANISHED + shift), np.outer(self.constant, slopes / slope)
+
+    def parameters(self, model: LinearModel) -> Floats:
+        shift = self.problem.predictors[1].matrix[0] @ self.restored - VANISHED
+        log_scale = self.log_variance(self._moved(shift)) - self.log_variance(self._moved(0))
+        return _with_scale(model, self.covparms, log_scale[0])
+
+    def _moved(self, shift: float) -> At:
+        return self.first_row | {"dispersion": self.first_row["dispersion"] + shift}
 
 
 class Additive(Dispersion):
@@ -156,6 +177,10 @@ class Additive(Dispersion):
         slopes[index] -= 1 / fit.theta[index]
         return self.constant * (np.log(fit.theta[index]) - log_scale), np.outer(self.constant, -slopes)
 
+    def parameters(self, model: LinearModel) -> Floats:
+        *others, k = self.covparms
+        return np.array([*others[:-1], k * others[-1], others[-1]]) if model.free_scale else self.covparms
+
     def notes(self, fit: LinearFit) -> tuple[str, ...]:
         own = self.effect.at_boundary(np.zeros(1))[1]
         return tuple(VANISHED_NOTE if note in own else note for note in fit.notes)
@@ -183,6 +208,13 @@ class Linearised(Dispersion):
         self.last_step = float(np.abs(step).max())
         self.coefficients = self.coefficients + step / max(self.size, self.last_step / 2)
         return max(self.last_step, SETTLED * self.centred)
+
+    def restore(self, coefficients: Floats, covparms: Floats) -> None:
+        super().restore(coefficients, covparms)
+        self.coefficients = self.restored
+
+    def parameters(self, model: LinearModel) -> Floats:
+        return np.append(super().parameters(model), np.zeros(0 if model.dispersion is None else len(self.coefficients)))
 
     def notes(self, fit: LinearFit) -> tuple[str, ...]:
         if fit.model.dispersion is not None:
@@ -223,6 +255,13 @@ def scale_parameter(dispersion: Dispersion, fit: LinearFit) -> tuple[VariancePar
     coefficients, jacobian = dispersion.estimate(fit)
     value = 0.0 if dispersion.vanished else float(np.exp(column[0] * coefficients[0]))
     return VarianceParameter("Scale", kind="scale"), value, value * column[0] * jacobian[0]
+
+
+def _with_scale(model: LinearModel, covparms: Floats, log_scale: float) -> Floats:
+    """The natural parameters. `covparms` lists those of a residual structure, but not always a plain scale."""
+    if model.residual is not None:
+        return covparms
+    return np.append(covparms[: model.n_variances - 1], np.exp(log_scale))
 
 
 def _log_average_scale(fit: LinearFit) -> tuple[float, Floats]:

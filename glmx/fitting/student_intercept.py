@@ -31,8 +31,13 @@ def fit_student_intercept(
         start = default_start(problem)
     if likelihood.given_df is None:
         # Both ends of the range of df are stationary, so even a like fit's df is no safe start.
-        start = np.append(start[: problem.n_parameters], math.asin(FIRST_DF**-0.5))
+        start = np.append(start[: problem.n_parameters], angle_of(FIRST_DF))
     return StudentSolution(likelihood, *climb_quadrature(likelihood, start, points is None, maxiter))
+
+
+def angle_of(df: float) -> float:
+    """The last entry of `x`, where the df is estimated."""
+    return math.asin(df**-0.5)
 
 
 def _heavy_effect(problem: Problem, nesting: Nesting) -> int:
@@ -74,6 +79,9 @@ class StudentSolution(LikelihoodSolution):
         estimate = 1 / tail if tail and not self._vanished else math.inf
         self.df = likelihood.given_df or estimate
         self.notes += (self._note(),)
+
+    def at(self, optimum: Optimum) -> StudentSolution:
+        return StudentSolution(self.likelihood, optimum, ())
 
     def _note(self) -> str:
         name = self.problem.effects[self.likelihood.effect].covariance.term.name

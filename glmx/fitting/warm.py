@@ -11,6 +11,9 @@ from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.problem import Problem
 from glmx.fitting.solution import Solution
 
+# Another machine or release may stop its search elsewhere, by at most so many standard errors.
+ESTIMATE_TOLERANCE = 0.005
+
 
 @dataclass(frozen=True)
 class WarmStart:
@@ -28,8 +31,7 @@ class WarmStart:
         if solution.variances.at_boundary.any():
             return None
         problem, x = solution.problem, solution.x
-        blocks = {name: (b.basis.transform @ x[b.coefficients], b.basis.aliased) for name, b in problem.blocks.items()}
-        return cls(blocks, x[problem.n_coefficients :], solution.qpoints)
+        return cls(users_blocks(problem, x), x[problem.n_coefficients :], solution.qpoints)
 
     def on(self, problem: Problem) -> Floats | None:
         """None if other columns are aliased there."""
@@ -40,3 +42,14 @@ class WarmStart:
                 return None
             x[block.coefficients] = np.linalg.solve(block.basis.transform[~aliased], values[~aliased])
         return x
+
+
+class Saved(WarmStart):
+    """The estimates of a linear or linearised fit, which is rebuilt at them with no search.
+
+    `free` holds its rows of `covparms`. A constant dispersion is among those, and its block may be NaN.
+    """
+
+
+def users_blocks(problem: Problem, x: Floats) -> dict[str, tuple[Floats, Bools]]:
+    return {name: (b.basis.transform @ x[b.coefficients], b.basis.aliased) for name, b in problem.blocks.items()}

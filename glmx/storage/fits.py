@@ -19,9 +19,10 @@ from glmx.fitted import Fitted
 from glmx.formula.design import Design
 from glmx.specification import Specification
 from glmx.storage.archive import MANIFEST, THIS_RELEASE, read_archive, write_archive
-from glmx.storage.maxima import ESTIMATE_TOLERANCE, LOGLIK_TOLERANCE, Maximum, adopt, maximum_of, start_at
+from glmx.storage.checks import Check, estimates_of
+from glmx.storage.maxima import Maximum, adopt, maximum_of, start_at
 from glmx.storage.models import describe, rebuild
-from glmx.storage.superseded import SUPERSEDED, at_saved, superseded_note
+from glmx.storage.superseded import SUPERSEDED, is_linearised, superseded_note
 from glmx.storage.values import decode, encode
 
 Loaded = TypeVar("Loaded", bound=Analysis)
@@ -44,7 +45,7 @@ def save(results: Analysis, path: str | os.PathLike[str]) -> None:
     options |= {"cov_type": cov_type, "nobound": settings.nobound, "maxiter": settings.maxiter}
     options["hold"] = [None if np.isnan(value) else value for value in settings.hold] or None
     record = {
-        "estimates": _estimates(results),
+        "estimates": estimates_of(results),
         "options": {name: encode(value) for name, value in options.items()},
         "notes": list(results.model.notes),
         "model": model,
@@ -95,19 +96,6 @@ def _same_array(one: Any, two: Any) -> bool:
     return np.array_equal(one, two) or np.allclose(one, two, 1e-12, 1e-12 * np.abs(one).max())
 
 
-def _estimates(results: Analysis) -> dict[str, Any]:
-    """Rows of a name, an estimate and its standard error."""
-    params, covparms = results.params, results.covparms
-    return {
-        "method": results.method,
-        "qpoints": encode(results.qpoints),
-        "converged": bool(results.converged),
-        "llf": encode(results.llf),
-        "params": encode([list(row) for row in zip(params.index, params, results.bse)]),
-        "covparms": encode([list(row) for row in zip(covparms.index, covparms["estimate"], covparms["se"])]),
-    }
-
-
 def _restore(record: dict[str, Any], path: Path, kind: type[Loaded], model_kind: type[Specification]) -> Loaded:
     saved, options = record["estimates"], {name: decode(value) for name, value in record["options"].items()}
     try:
@@ -116,25 +104,18 @@ def _restore(record: dict[str, Any], path: Path, kind: type[Loaded], model_kind:
         raise GlmxError(f"Cannot load {path}. {error}") from error
     model.notes = tuple(map(str, record["notes"]))
     choice = options.pop("ddfm"), options.pop("cov_type")
-    tried = []
-    for fitted in _candidates(model, options, saved, record.get("maxima", [])):
-        tried.append(fitted)
-        if not (difference := _difference(saved, _estimates(kind(model, fitted, *choice)))):
-            _put_back(saved, fitted)
-            return kind(model, fitted, *choice)
     is_noted = any(note.startswith(SUPERSEDED) for note in model.notes)
-    for found in tried if is_noted or record["written_by"] != THIS_RELEASE else ():
-        moved = at_saved(found, decode(saved["params"]), decode(saved["covparms"]), model_based=choice[1] == "model")
-        # Another release's rule may have been rougher, so the log-likelihoods need not agree.
-        if moved and not _difference(saved, _estimates(kind(model, moved, *choice)) | {"llf": saved["llf"]}):
-            _put_back(saved, moved)
-            model.notes += () if is_noted else (superseded_note(record["written_by"], moved.loglik, found),)
-            return kind(model, moved, *choice)
-    raise GlmxError(
-        f"The model in {path} no longer gives its saved estimates: {difference}. The file was edited, or "
-        f"{record['written_by']}, which wrote it, fits it differently. The saved numbers are in {MANIFEST}, inside "
-        "the file, which is a ZIP archive."
-    )
+    check = Check(saved, lambda fitted: kind(model, fitted, *choice), is_noted or record["written_by"] != THIS_RELEASE)
+    if (match := check.first_match(_candidates(model, options, saved, record.get("maxima", [])))) is None:
+        raise GlmxError(
+            f"The model in {path} no longer gives its saved estimates: {check.last_difference}. The file was edited, "
+            f"or {record['written_by']}, which wrote it, fits it differently. The saved numbers are in {MANIFEST}, "
+            "inside the file, which is a ZIP archive."
+        )
+    _put_back(saved, match.fitted)
+    if match.better and not is_noted:
+        model.notes += (superseded_note(record["written_by"], match.fitted.loglik, match.better),)
+    return kind(model, match.fitted, *choice)
 
 
 def _candidates(
@@ -146,7 +127,8 @@ def _candidates(
         with contextlib.suppress(*DAMAGE):
             fitted = Fitted(model.family, model.design, model.settings(**own), list(map(start_at, maxima)))
             adopt(fitted, maxima)
-            yield fitted
+            if fitted.converged or not is_linearised(fitted):
+                yield fitted
     for own in versions:
         yield Fitted(model.family, model.design, model.settings(**own))
 
@@ -159,27 +141,5 @@ def _put_back(saved: dict[str, Any], fitted: Fitted) -> None:
     for solution in (piece.solution for piece in fitted.pieces):
         own = np.fromiter(values, float, len(solution.variances.values))
         vars(solution)["variances"] = replace(solution.variances, values=own)
+        solution.converged |= bool(saved["converged"])
     fitted.loglik, fitted.converged = float(decode(saved["llf"])), bool(saved["converged"])
-
-
-def _difference(saved: dict[str, Any], found: dict[str, Any]) -> str:
-    if saved["method"] != found["method"]:
-        return f"method was {saved['method']} and is {found['method']}"
-    tables = {table: (decode(saved[table]), decode(found[table])) for table in ("params", "covparms")}
-    for table, (before, after) in tables.items():
-        if [row[0] for row in before] != [row[0] for row in after]:
-            return f"its {table} have other names"
-    if not saved["converged"]:
-        return ""  # Where a failed search stops is arbitrary, and the fit says not to report it.
-    if not found["converged"]:
-        return "the fit converged then, and does not now"
-    for before, after in tables.values():
-        for (name, old, old_se), (_, new, new_se) in zip(before, after):
-            # An estimate that is held, at infinity or on a boundary has no error to measure by; `llf` vouches for it.
-            if not np.isfinite(old_se) and not np.isfinite(new_se):
-                continue
-            se = min(value for value in (old_se, new_se) if np.isfinite(value))
-            if not abs(new - old) <= ESTIMATE_TOLERANCE * se + 1e-10 * abs(old):
-                return f"{name} was {old:.8g} and is {new:.8g}"
-    old, new = decode(saved["llf"]), decode(found["llf"])
-    return "" if np.isclose(old, new, 1e-9, LOGLIK_TOLERANCE) else f"the log-likelihood was {old:.6f} and is {new:.6f}"

@@ -15,10 +15,8 @@ from glmx.fitted import Fitted
 from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.panels.far import SeparatedSolution
 from glmx.fitting.solution import Solution
-from glmx.fitting.warm import WarmStart
+from glmx.fitting.warm import ESTIMATE_TOLERANCE, Saved, WarmStart, users_blocks
 
-# Another machine or release may stop its search elsewhere, by at most so many standard errors.
-ESTIMATE_TOLERANCE = 0.005
 # Another machine or release may find a log-likelihood that differs by so much.
 LOGLIK_TOLERANCE = 1e-3
 # Of an entry of the covariance, over the two standard errors.
@@ -28,15 +26,15 @@ Maximum = dict[str, Any] | None
 
 
 def maximum_of(solution: Solution) -> Maximum:
-    """None for a linear or linearised fit, which takes no start, and for a search that failed."""
-    if not (isinstance(solution, LikelihoodSolution) and solution.converged):
+    """None for a search that failed."""
+    if not solution.converged:
         return None
-    problem, x = solution.problem, solution.x
+    blocks = [[name, *block] for name, block in users_blocks(solution.problem, solution.coefficients).items()]
+    if not isinstance(solution, LikelihoodSolution):
+        return {"blocks": blocks, "covparms": solution.variances.values}
     return {
-        "blocks": [
-            [name, b.basis.transform @ x[b.coefficients], b.basis.aliased] for name, b in problem.blocks.items()
-        ],
-        "free": x[problem.n_coefficients :],
+        "blocks": blocks,
+        "free": solution.x[solution.problem.n_coefficients :],
         "qpoints": solution.qpoints and int(solution.qpoints),
         "covariance": solution.joint_covariance,
         "notes": list(solution.notes),
@@ -46,9 +44,10 @@ def maximum_of(solution: Solution) -> Maximum:
 def start_at(saved: Maximum) -> WarmStart | None:
     if saved is None:
         return None
-    return WarmStart(
-        {name: (values, aliased) for name, values, aliased in saved["blocks"]}, saved["free"], saved["qpoints"]
-    )
+    blocks = {name: (values, aliased) for name, values, aliased in saved["blocks"]}
+    if "covparms" in saved:
+        return Saved(blocks, saved["covparms"], None)
+    return WarmStart(blocks, saved["free"], saved["qpoints"])
 
 
 def adopt(fitted: Fitted, maxima: list[Maximum]) -> None:

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from glmx.arrays import Floats, Ints
+from glmx.arrays import Floats
 from glmx.fitted import Fitted, FittedPiece
-from glmx.fitting.held import matching
+from glmx.fitting.held import with_variances
 from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.maximum_likelihood import default_start
-from glmx.fitting.newton import Optimum
+from glmx.fitting.methods import solve
+from glmx.fitting.newton import unmoved
+from glmx.fitting.solution import ADJUSTED, Solution
+from glmx.fitting.student_intercept import StudentSolution, angle_of
+from glmx.fitting.warm import Saved
 from glmx.jit import serial_blas
 
 # Of a name, an estimate and its standard error.
@@ -26,36 +31,56 @@ def superseded_note(written_by: str, saved_loglik: float, found: Fitted) -> str:
     )
 
 
+def is_linearised(fitted: Fitted) -> bool:
+    """Whether it is by REML, pseudo-likelihood, or ML of a normal mixed model."""
+    return not all(isinstance(piece.solution, LikelihoodSolution) for piece in fitted.pieces)
+
+
 @serial_blas
 def at_saved(found: Fitted, params: Rows, covparms: Rows, model_based: bool) -> Fitted | None:
-    """None for a kind of fit that cannot be moved. Saved errors of `params` that are `model_based` are kept too."""
-    if found.settings.hold:
-        return None
+    """None where the model has no likelihood there. Saved errors of `params` that are `model_based` are kept too."""
     named = {name: (value, error if model_based else np.nan) for name, value, error in params}
     coefficients = np.array([named.get(name, (np.nan, np.nan)) for name in found.names], dtype=float)
     ends = np.cumsum([len(piece.solution.variances.values) for piece in found.pieces])
     variances = np.split(np.array([row[1:] for row in covparms], dtype=float).reshape(-1, 2), ends)
-    solutions = [_moved(piece, coefficients, own) for piece, own in zip(found.pieces, variances)]
-    kept = [solution for solution in solutions if solution is not None]
-    return found.with_solutions(kept) if len(kept) == len(solutions) else None
+    move = partial(_linear_at, found) if is_linearised(found) else _likelihood_at
+    try:
+        return found.with_solutions([move(piece, coefficients, own) for piece, own in zip(found.pieces, variances)])
+    except ValueError:
+        return None
 
 
-def _moved(piece: FittedPiece, coefficients: Floats, variances: Floats) -> LikelihoodSolution | None:
+def _linear_at(found: Fitted, fitted: FittedPiece, coefficients: Floats, variances: Floats) -> Solution:
+    """Only the variances are imposed. The coefficients follow from them, and so are a check on them."""
+    piece, solution = fitted.piece, fitted.solution
+    if isinstance(solution, LikelihoodSolution):
+        return solution  # A part with no random effects.
+    blocks = {
+        name: (coefficients[found.positions[piece.parts.get(name, name)], 0], block.basis.aliased)
+        for name, block in solution.problem.blocks.items()
+    }
+    return solve(piece.family, piece.design, solution.method, found.settings, Saved(blocks, variances[:, 0], None))
+
+
+def _likelihood_at(piece: FittedPiece, coefficients: Floats, variances: Floats) -> Solution:
     """Both tables have a column of estimates and one of errors."""
     found = piece.solution
-    if not isinstance(found, LikelihoodSolution) or len(found.x) != found.problem.n_parameters:
-        return None
+    assert isinstance(found, LikelihoodSolution)
     # Parts that `params` leaves out, such as a constant scale, are among the variances.
     rows = ~np.isnan(coefficients[:, 0]) & piece.transform.any(axis=1)
     listed = np.flatnonzero(piece.transform[rows].any(axis=0))
     to_user, x = piece.transform[rows][:, listed], default_start(found.problem)
     x[listed] = np.linalg.solve(to_user, coefficients[rows, 0])
-    x = _with_variances(found, x, np.setdiff1d(np.arange(len(x)), listed), variances[:, 0])
-    if not (point := found.likelihood.evaluate(x)).finite:
-        return None
-    optimum = Optimum(x, point, np.zeros(len(x)), True, 0)
-    moved = LikelihoodSolution(found.problem, found.method, found.likelihood, optimum, qpoints=found.qpoints)
+    free, targets = ~np.isin(np.arange(len(x)), listed), variances[:, 0].copy()
+    x, free = np.append(x, found.x[len(x) :]), np.pad(free, (0, len(found.x) - len(x)))
+    if estimates_df(found):
+        x[-1], targets[-1] = angle_of(targets[-1]), np.nan
+    optimum = unmoved(found.likelihood.evaluate, with_variances(found, x, free, targets))
+    if not optimum.converged:
+        raise ValueError("The likelihood is not finite at the saved estimates.")
+    moved = found.at(optimum)
     moved.converged, moved.adjusted = True, found.adjusted
+    moved.notes += (ADJUSTED,) * found.adjusted
     own, k = np.ix_(listed, listed), len(moved.coefficients)
     ratios, stretch = _ratios(coefficients[rows, 1], to_user @ moved.covariance[own] @ to_user.T), np.eye(k)
     stretch[own] = np.linalg.solve(to_user, ratios[:, None] * to_user)
@@ -71,14 +96,5 @@ def _ratios(errors: Floats, covariance: Floats) -> Floats:
     return np.nan_to_num(errors / np.sqrt(covariance.diagonal()), nan=1.0, posinf=1.0)
 
 
-def _with_variances(solution: LikelihoodSolution, x: Floats, free: Ints, covparms: Floats) -> Floats:
-    """Set the `free` entries of `x` so that they give these variance parameters."""
-
-    def natural(values: Floats) -> tuple[Floats, Floats]:
-        x[free] = values
-        found, jacobian = solution.natural_at(x)
-        return found, jacobian[:, free]
-
-    if len(free):
-        x[free] = matching(natural, covparms, x[free])
-    return x
+def estimates_df(solution: Solution) -> bool:
+    return isinstance(solution, StudentSolution) and solution.likelihood.given_df is None
