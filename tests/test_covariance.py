@@ -87,6 +87,17 @@ def test_factor_and_natural_parameters_give_the_defined_matrix(name, times, opti
 
 
 @each_structure
+@pytest.mark.parametrize("on_bound", [None, 0, 2, -1])
+def test_free_parameters_are_recovered_from_standard_ones(name, times, options, on_bound):
+    side = GSide(make_term(name, times, options, groups=("p", "q")))
+    free = somewhere(side)
+    if on_bound is not None:
+        free[on_bound] = 0 if side.proportional[on_bound] and name != "toep" else np.pi / 2
+    standard = side.standard(free)[0]
+    assert_allclose(side.standard(side.free(standard))[0], standard, atol=1e-12)
+
+
+@each_structure
 def test_derivatives(name, times, options):
     side = GSide(make_term(name, times, options, groups=("p", "q")))
     free = somewhere(side)

@@ -4,6 +4,7 @@ import inspect
 import io
 import json
 import pickle
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -17,6 +18,7 @@ import glmx
 from glmx import GlmxError
 
 SAVED = Path(__file__).parent / "references" / "saved"
+RIDGES = sorted((SAVED.parent / "ridges").glob("*.glmx"))
 
 
 @pytest.fixture
@@ -332,3 +334,117 @@ def test_a_fit_that_this_release_would_better_opens_as_it_was_saved(file, path):
         # What predictions read is at the saved estimates too.
         assert res.fitted.effects[0].covariance[0, 0, 0] == pytest.approx(saved["covparms"][0][1], rel=1e-8)
         assert sum("a new fit gives others" in note for note in res.notes) == 1
+
+
+def from_earlier_release(record, _):
+    record.update(written_by="glmx 0.1.0", maxima=[])
+
+
+def assert_same_fit(loaded, res):
+    assert_frame_equal(loaded.covparms, res.covparms, rtol=1e-4)
+    assert_frame_equal(loaded.coef_table(), res.coef_table(), rtol=1e-5)
+    for found, expected in zip(loaded.fitted.effects, res.fitted.effects, strict=True):
+        assert found.df == pytest.approx(expected.df)
+        np.testing.assert_allclose(found.covariance, expected.covariance, rtol=1e-6, atol=1e-10)
+        np.testing.assert_allclose(found.predictions, expected.predictions, atol=1e-6)
+
+
+@pytest.mark.parametrize("file", RIDGES, ids=lambda file: file.stem)
+def test_a_fit_saved_on_a_ridge_opens_at_its_own_point(file, path):
+    expected = json.loads(file.with_suffix(".json").read_text())
+    glmx.load(file).save(path)
+    for res in (glmx.load(file), glmx.load(path)):
+        assert list(res.notes) == expected["notes"]
+        assert res.coef_table()["df"].tolist() == pytest.approx(expected["df"], rel=1e-4)
+        assert res.bse.tolist() == pytest.approx(expected["bse"], rel=1e-5)
+        assert [effect.predictions[0, 0] for effect in res.fitted.effects] == pytest.approx(expected["effects"], 1e-6)
+        assert res.predict().to_numpy()[:5] == pytest.approx(expected["predictions"], rel=1e-6)
+
+
+@pytest.mark.parametrize("file", RIDGES, ids=lambda file: file.stem)
+@pytest.mark.parametrize("table", ["params", "covparms", "llf"])
+def test_an_edited_file_of_an_earlier_release_is_refused(file, table, path):
+    def change(record, _):
+        if table == "llf":
+            record["estimates"]["llf"] += 0.01
+        else:
+            row = record["estimates"][table][0]
+            row[1] += 0.05 * row[2]
+
+    shutil.copy(file, path)
+    edit(path, change)
+    with pytest.raises(GlmxError, match="no longer gives its saved estimates"):
+        glmx.load(path)
+
+
+LINEARISED = {
+    "singular": ("y ~ x + (1 + x|g)", {"ddfm": "kr"}),
+    "nobound": ("y ~ x + (1 + x|g)", {"nobound": True}),
+    "held": ("y ~ x + (1 + x|g) + (1|rater)", {"hold": [0.3, None, None, 0]}),
+    "dispersion": ("y ~ x + (1|g)", {"dispersion": "~ x", "method": "ml"}),
+    "spatial": ("y ~ x", {"residual": "sp_pow(visit|g)", "dispersion": "~ x"}),
+    "negbin": ("count ~ x + (1|g)", {"family": "negbin", "method": "rspl"}),
+    "negbin_dispersion": ("count ~ x + (1|g)", {"family": "negbin", "method": "mspl", "dispersion": "~ x"}),
+    "negbin_residual": ("count ~ x", {"family": "negbin", "residual": "ar1(visit|g)"}),
+    "ordinal": ("grade ~ x + (1|g)", {"family": "multinomial", "method": "rspl"}),
+    "zoab": ("cover ~ x + (1|g)", {"family": "zoab", "method": "rspl", "zero": "~ (1|g)", "ends": "sequential"}),
+}
+
+
+@pytest.mark.parametrize("name", LINEARISED)
+def test_a_linearised_fit_is_rebuilt_with_no_search(name, path, monkeypatch):
+    formula, options = LINEARISED[name]
+    res = glmx.fit(formula, trial(), **options)
+    res.save(path)
+    for search in ("crossproducts.maximize_covariances", "marginal.maximize_past_corners"):
+        monkeypatch.setattr(f"glmx.fitting.{search}", lambda *_, **__: pytest.fail("It searched."))
+    loaded = glmx.load(path)
+    assert_same_fit(loaded, res)
+    assert loaded.notes == res.notes
+
+
+def test_a_fit_on_a_lower_peak_opens_there_with_a_note(path, monkeypatch):
+    noise = np.random.default_rng(48).normal(size=32)
+    data = pd.DataFrame({"g": np.repeat(range(8), 4), "visit": np.tile(range(4), 8), "y": noise})
+    formula, best = "y ~ ar1(0 + visit|g)", glmx.fit("y ~ ar1(0 + visit|g)", data)
+    with monkeypatch.context() as patch:
+        patch.setattr("glmx.fitting.crossproducts.highest_peak", lambda climb, *_: climb(np.array([1.0, 1.5])))
+        res = glmx.fit(formula, data)
+    assert res.converged and res.llf < best.llf - 1
+    res.save(path)
+    edit(path, from_earlier_release)
+    for _ in range(2):
+        loaded = glmx.load(path)
+        assert_same_fit(loaded, res)
+        assert sum("a new fit gives others" in note for note in loaded.notes) == 1
+        loaded.save(path)
+
+
+def test_variances_that_were_held_do_not_pass_for_a_maximum(path):
+    glmx.fit("y ~ x + (1|g)", trial(), hold=[0.1]).save(path)
+    edit(path, lambda record, _: record["options"].update(hold=None))
+    with pytest.raises(GlmxError, match="no longer gives its saved estimates"):
+        glmx.load(path)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("count ~ x + (1|g) + (1|rater)", {"family": "poisson", "hold": [None, 0.1]}),
+        ("y ~ x + t(1|g)", {}),
+        ("y ~ x + t(1|g, df=4)", {}),
+    ],
+)
+def test_held_and_t_fits_open_where_the_search_now_ends_elsewhere(formula, options, path, monkeypatch):
+    data = trial().assign(y=lambda d: d.y + 6 * (d.g == 0))
+    res = glmx.fit(formula, data, **options)
+    res.save(path)
+    # With one iteration, a new search gets nowhere near.
+    edit(path, lambda record, _: (from_earlier_release(record, _), record["options"].update(maxiter=1)))
+    loaded = glmx.load(path)
+    assert_same_fit(loaded, res)
+    assert sum("a new fit gives others" in note for note in loaded.notes) == 1
+    if "df=" not in formula:
+        edit(path, lambda record, _: record["estimates"]["params"][0].__setitem__(1, 9.0))
+        with pytest.raises(GlmxError, match="no longer gives its saved estimates"):
+            glmx.load(path)

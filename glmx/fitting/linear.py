@@ -148,7 +148,7 @@ class LinearModel:
         from glmx.fitting.held import matching
 
         # Held values replace those that `x` gives, so they may be on a bound or past it while `x` is not.
-        return matching(lambda x: self.standard(x, unit), theta, x + 0.02 * (start - x))
+        return matching(lambda x: self.standard(x, unit), theta, (x + start) / 2)
 
     def theta_of(self, natural: Floats) -> Floats:
         """From the natural parameters, followed by gamma."""

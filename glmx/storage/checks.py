@@ -41,19 +41,26 @@ class Check:
             self.last_difference = self._difference(found)
             if not is_linearised(found):
                 tried.append(found)
-            # Even where it agrees, a fit at the saved variances has more of their digits than another search has.
-            elif (self.last_difference or self.is_foreign) and (match := self._linear_match(found)):
+            elif self._is_elsewhere(found) and (match := self._linear_match(found)):
                 return match
             if not self.last_difference:
                 return Match(found)
         return next(filter(None, map(self._likelihood_match, tried)), None)
+
+    def _is_elsewhere(self, found: Fitted) -> bool:
+        """Even where another release's search agrees with this one, the two differ in their last digits."""
+        if not self.saved["converged"]:
+            return not self.last_difference and not self._has_variances(found)
+        return self.is_foreign or bool(self.last_difference)
 
     def _linear_match(self, found: Fitted) -> Match | None:
         if (moved := self._moved(found)) is None or self._difference(moved, converged=True):
             return None
         # Where a search stopped short of a maximum, only the digits of `llf` show that nothing was edited.
         is_intact = abs(moved.loglik - self.llf) < SAME_POINT and (self.is_foreign or not self._is_bettered(found))
-        return Match(moved, found if self._is_bettered(found) else None) if moved.converged or is_intact else None
+        if (moved.converged or is_intact) if self.saved["converged"] else self._has_variances(moved):
+            return Match(moved, found if self._is_bettered(found) else None)
+        return None
 
     def _likelihood_match(self, found: Fitted) -> Match | None:
         if (moved := self._moved(found)) is None or self._difference(moved, llf=self.saved["llf"]):
@@ -64,6 +71,11 @@ class Check:
         # Another release's rule may have been rougher, so the log-likelihoods need not agree.
         is_limited = found.settings.hold or any(estimates_df(piece.solution) for piece in found.pieces)
         return Match(moved, found) if self.is_foreign and not (is_limited and gap > ROUGHEST) else None
+
+    def _has_variances(self, fitted: Fitted) -> bool:
+        """All that can be asked of a fit that failed, whose pseudo-data are lost."""
+        values = np.concatenate([piece.solution.variances.values for piece in fitted.pieces])
+        return np.allclose(values, [value for _, value, _ in decode(self.saved["covparms"])], 1e-6, 0)
 
     def _is_bettered(self, found: Fitted) -> bool:
         """Whether a new fit reaches a higher peak. Pseudo-likelihoods cannot be ranked, so any other one counts."""
