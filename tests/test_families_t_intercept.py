@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from model_catalogue import trial
 from numpy.testing import assert_allclose
 from scipy import special, stats
 from statsmodels.tools.numdiff import approx_fprime, approx_hess
@@ -119,3 +120,16 @@ def test_profile_limits_of_the_df(data):
     assert 1 <= lower < fit.covparms.estimate["df(g)"]
     with pytest.raises(glmx.GlmxError, match="profile_conf_int"):
         fit.covtest("df(g)")
+
+
+@pytest.mark.parametrize(("family", "term"), [("poisson", "t(1|g)"), ("normal", "t(1|g)"), ("poisson", "t(1|g, df=4)")])
+def test_holding_the_scale_at_its_estimate_keeps_the_tails(family, term):
+    data = trial().assign(count=lambda d: d["count"] + 25 * (d.g == 0))
+    free = glmx.fit(f"count ~ x + {term}", data, family)
+    held = free.model.fit(hold=[free.covparms["estimate"].iloc[0]])
+    assert held.llf == pytest.approx(free.llf, abs=1e-4)
+    assert held.covparms["estimate"].to_dict() == pytest.approx(free.covparms["estimate"].to_dict(), rel=1e-3)
+    assert held.fitted.effects[0].df == pytest.approx(free.fitted.effects[0].df, rel=1e-3)
+    if "df=" not in term:
+        with pytest.raises(glmx.GlmxError, match="Give it in the formula"):
+            free.model.fit(hold=[*[None] * (len(free.covparms) - 1), 4])

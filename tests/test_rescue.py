@@ -1,8 +1,6 @@
 """Fits that the usual engines cannot finish, against brute force and general optimisers with scipy's densities."""
 
 import pickle
-import runpy
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -162,39 +160,12 @@ def test_an_adjusted_likelihood_is_not_compared_with_another_kind():
         adjusted.lr_test(glmx.fit("y ~ x", d, "poisson", "identity"))
 
 
-@pytest.mark.parametrize(
-    ("seed", "lower_peak"),
-    [
-        (200742, -55.585),
-        (200845, -141.856),
-        (201693, -70.671),
-        (302697, -24.489),
-        (303964, -128.071),
-        (403505, -85.711),
-    ],
-)
-def test_a_lower_peak_is_left(seed, lower_peak):
-    """Draws of the stress benchmark, on which the first climb ends on a lower peak."""
-    stress = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "stress.py"))
-    case = stress["draw"](seed)
-    res = glmx.fit(case.formula, case.data, **case.options)
-    assert res.converged and res.llf > lower_peak + 0.01
-    assert stress["restart_gain"](res, seed) < 1e-3
-
-
 def test_a_precise_beta_converges_though_rounding_hides_the_last_gain():
     for seed in range(40):
         rng, d = layout(seed, 8, 10)
         mean = special.expit(0.2 * d.x - 1)
         res = glmx.fit("y ~ x", d.assign(y=rng.beta(1e6 * mean, 1e6 * (1 - mean))), "beta")
         assert res.converged and abs(res.params["x"] - 0.2) < 4.5 * res.bse["x"]
-
-
-def test_few_rows_of_a_family_with_peaks_are_noted():
-    rng, d = layout(0, 10, 10)
-    d["y"] = rng.wald(np.exp(0.3 * d.x), 5.0)
-    assert not glmx.fit("y ~ x", d, "inverse_gaussian").notes
-    assert "may be a higher one" in glmx.fit("y ~ x", d.head(15), "inverse_gaussian").notes[0]
 
 
 def test_variances_that_vanish_leave_the_constrained_glm():

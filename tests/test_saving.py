@@ -409,6 +409,7 @@ def test_a_fit_on_a_lower_peak_opens_there_with_a_note(path, monkeypatch):
     formula, best = "y ~ ar1(0 + visit|g)", glmx.fit("y ~ ar1(0 + visit|g)", data)
     with monkeypatch.context() as patch:
         patch.setattr("glmx.fitting.crossproducts.highest_peak", lambda climb, *_: climb(np.array([1.0, 1.5])))
+        patch.setattr("glmx.fitting.linear_restarts.MOST_ROWS", 0)
         res = glmx.fit(formula, data)
     assert res.converged and res.llf < best.llf - 1
     res.save(path)
@@ -448,3 +449,10 @@ def test_held_and_t_fits_open_where_the_search_now_ends_elsewhere(formula, optio
         edit(path, lambda record, _: record["estimates"]["params"][0].__setitem__(1, 9.0))
         with pytest.raises(GlmxError, match="no longer gives its saved estimates"):
             glmx.load(path)
+
+
+def test_a_held_t_fit_that_was_saved_without_its_df_opens_with_it(path):
+    loaded = glmx.load(Path(__file__).parent / "references" / "held_t_fit.glmx")
+    assert loaded.llf == pytest.approx(-318.825775, abs=1e-6)
+    assert loaded.covparms["estimate"].tolist() == pytest.approx([0.3, 1.6938], abs=1e-3)
+    assert_same_fit(again(loaded, path), loaded.model.fit(hold=[0.3]))

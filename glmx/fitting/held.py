@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy import optimize
@@ -15,7 +16,7 @@ from glmx.fitting.fixed import FixedLikelihood
 from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.newton import Optimum, Point, maximize
 from glmx.fitting.quadrature import Quadrature
-from glmx.fitting.solution import ADJUSTED
+from glmx.fitting.solution import ADJUSTED, EffectErrors
 
 
 def padded(hold: tuple[float, ...], size: int) -> Floats:
@@ -59,6 +60,8 @@ class HeldSolution(LikelihoodSolution):
     def __init__(self, free: LikelihoodSolution, hold: tuple[float, ...], maxiter: int) -> None:
         targets = padded(hold, len(free.variances.values))
         self.held = ~np.isnan(targets)
+        if any(label.kind == "df" for label, held in zip(free.variances.parameters, self.held) if held):
+            raise GlmxError("hold= cannot fix the df of a t intercept. Give it in the formula, as in t(1|g, df=4).")
         x, self.moving = _moved_to(free, targets, self.held)
         likelihood, moving = free.likelihood, self.moving
         if isinstance(likelihood, Quadrature):
@@ -73,15 +76,31 @@ class HeldSolution(LikelihoodSolution):
             evaluate, x[moving], approximate=not isinstance(likelihood, FixedLikelihood), max_iterations=maxiter
         )
         x[moving] = found.x
-        optimum = replace(found, x=x, point=likelihood.evaluate(x))
         self.adjusted = free.adjusted
-        super().__init__(free.problem, free.method, likelihood, optimum, (ADJUSTED,) * free.adjusted, free.qpoints)
+        self._settle(free, replace(found, x=x, point=likelihood.evaluate(x)), (ADJUSTED,) * free.adjusted)
+
+    def _settle(self, like: LikelihoodSolution, optimum: Optimum, notes: tuple[str, ...] = ()) -> None:
+        # A fit of the free kind at the same point knows the distribution of the effects.
+        self.unheld = unheld = like.at(optimum)
+        optimum = replace(optimum, x=unheld.x)
+        notes += unheld.distribution_notes
+        super().__init__(like.problem, like.method, like.likelihood, optimum, notes, like.qpoints, unheld.information)
 
     def at(self, optimum: Optimum) -> HeldSolution:
         other = object.__new__(HeldSolution)
         other.held, other.moving = self.held, self.moving
-        LikelihoodSolution.__init__(other, self.problem, self.method, self.likelihood, optimum, qpoints=self.qpoints)
+        other._settle(self.unheld, optimum)
         return other
+
+    def tail_df(self, effect: int) -> float | None:
+        return self.unheld.tail_df(effect)
+
+    def _other_variances(self) -> list[tuple[VarianceParameter, float, float, bool]]:
+        return self.unheld._other_variances()
+
+    @cached_property
+    def effect_errors(self) -> EffectErrors:
+        return self.unheld.effect_errors
 
     def _invert(self, information: Floats) -> Floats:
         both = np.outer(self.moving, self.moving)

@@ -28,6 +28,10 @@ class LikelihoodSolution(Solution):
 
     # Whether more points of its quadrature rule would still move the log-likelihood.
     rough = False
+    # Whether the likelihood is highest as the variances grow without limit.
+    at_infinity = False
+    # Those of `notes` that say how the effects are distributed, where that is not normally.
+    distribution_notes: tuple[str, ...] = ()
 
     def __init__(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +38,7 @@ class LinearFit(ABC):
     chi_square: float
     converged: bool
     iterations: int
+    peak_notes: tuple[str, ...] = field(default=(), kw_only=True)
 
     @abstractmethod
     def value(self, x: Floats) -> float:
@@ -97,6 +98,8 @@ class LinearFit(ABC):
     @cached_property
     def _inverse_where_identified(self) -> tuple[Floats, Floats]:
         """A generalised inverse of the information, and as columns the directions in which the likelihood is flat."""
+        if not np.isfinite(self.information).all():
+            return np.full(self.information.shape, np.nan), np.empty((len(self.x), 0))
         # A held parameter has no information at all, and at a tiny size it would swamp the other flat directions.
         sizes = np.where(self.information.any(axis=0), np.sqrt(np.maximum(np.diag(self.information), 1e-8)), 1.0)
         values, vectors = np.linalg.eigh(self.information / np.outer(sizes, sizes))

@@ -102,15 +102,20 @@ def _climb_laplace(likelihood: Laplace, x: Floats, maxiter: int, search: bool) -
     return highest_peak(climb, x, first, likelihood.problem.placed) if search and not jammed else first
 
 
-def _poor_approximation_notes(problem: Problem, x: Floats) -> tuple[str, ...]:
-    names = []
+def variances_of_proportions(problem: Problem, x: Floats) -> dict[str, float]:
+    """What each term adds to the variance of a probability's predictor. Laplace's error grows with it."""
+    variances: dict[str, float] = {}
     for effect in problem.effects:
         covariance, in_mean = effect.covariance, problem.predictors[effect.predictor].name == "mean"
-        if in_mean and not (problem.family.discrete and problem.family.inverse.within_unit_interval):
-            continue
-        roots = covariance.root(x[effect.parameters])
-        if max(np.mean((covariance.columns @ root) ** 2) for root in roots) * covariance.size > HUGE_VARIANCE:
-            names.append(covariance.term.name)
+        if not in_mean or (problem.family.discrete and problem.family.inverse.within_unit_interval):
+            largest = max(np.mean((covariance.columns @ root) ** 2) for root in covariance.root(x[effect.parameters]))
+            name = covariance.term.name
+            variances[name] = max(float(largest) * covariance.size, variances.get(name, 0.0))
+    return variances
+
+
+def _poor_approximation_notes(problem: Problem, x: Floats) -> tuple[str, ...]:
+    names = [name for name, variance in variances_of_proportions(problem, x).items() if variance > HUGE_VARIANCE]
     note = (
         f"The variance of {' and '.join(names)} is so large that many levels hardly vary. Laplace's approximation is "
         "poor there, and can be far out in that variance and the coefficients. Use method='quad' if the random terms "

@@ -122,9 +122,7 @@ def solve(
         first_points, start = start.points, start.on(problem)
     if not has_effects:
         fit = partial(fit_fixed, problem, maxiter=settings.maxiter)
-        return (
-            with_restarts(fit, lambda found: found, problem) if start is None and family.may_have_peaks else fit(start)
-        )
+        return with_restarts(fit(None), fit) if start is None and family.may_have_peaks else fit(start)
     if method == "adjusted":
         from glmx.fitting.rescue import fit_adjusted
 
@@ -145,14 +143,16 @@ def solve(
             return fit_chain(problem, tree, start, settings.maxiter)
         raise GlmxError(f"Quadrature cannot fit this model: {obstacle}. Use method='laplace' or method='rspl'.")
     finish = partial(_finished, tree=tree, start=start, settings=settings)
+    first = scout = None
     if tree is None or obstacle or settings.qpoints == 1:
         fit = partial(fit_laplace, problem, maxiter=settings.maxiter)
     else:
         points = settings.qpoints and int(settings.qpoints)
-        if start is None and (found := fit_from_pilot(problem, tree, points, settings.maxiter)):
-            return finish(found)
+        first = fit_from_pilot(problem, tree, points, settings.maxiter) if start is None else None
         fit = partial(fit_quadrature, problem, tree, points, maxiter=settings.maxiter, least=first_points)
-    return with_restarts(fit, finish, problem) if start is None else finish(fit(start))
+        if points is None and not family.has_edge:
+            scout = partial(fit_quadrature, problem, tree, limits.first_points(tree), maxiter=settings.maxiter)
+    return with_restarts(first or fit(None), fit, finish, scout) if start is None else finish(fit(start))
 
 
 def _finished(

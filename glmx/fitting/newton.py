@@ -112,7 +112,7 @@ def maximize(
             continue
         if found is None:
             # No step gains anything: that is convergence only if rounding hides the predicted gain.
-            return Optimum(x, point, step, decrement < min(1e-4, 100 * _slack(point)), iteration)
+            return Optimum(x, point, step, bool(decrement < min(1e-4, 100 * _slack(point))), iteration)
         taken, reached = found
         radius = radius * 3 if taken == length < 1 else max(radius / 2, FIRST_RADIUS)
         if approximate:

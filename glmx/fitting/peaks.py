@@ -1,12 +1,13 @@
-"""Find the highest peak of a likelihood whose covariances have correlations or ranges among their parameters.
+"""Find the highest peak of a likelihood in the parameters of its covariances.
 
-Two things stop a plain climb short. Where each position has its own standard deviation, its zero is a corner. And
-where the data say little about a correlation, the likelihood often has several peaks.
+Three things stop a plain climb short. Where each position has its own standard deviation, its zero is a corner. Where
+the data say little about a correlation, the likelihood often has several peaks. And random terms compete with each
+other and with the noise to explain the same variation, which a peak often gives all to one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -24,6 +25,18 @@ Placed = Sequence[tuple[Covariance, slice]]
 VAGUE = 0.2
 # A later peak replaces an earlier one only if it is higher by this much.
 HIGHER = 1e-6
+# Climbs to one peak can end this far apart in log-likelihood, by the errors of their rules.
+DISTINCT = 0.01
+# With more rows, a lower peak is rare and a restart is not cheap.
+MOST_ROWS = 500
+# For each parameter. With fewer, lower peaks are not rare.
+FEWEST_ROWS_EACH = 8
+# Of the starts that give one standard deviation nearly all the variation.
+MOST_ALONE = 6
+SEVERAL_PEAKS = (
+    "The likelihood has several peaks. This is the highest that a few starts found, and there may be a higher one; "
+    "the data say little about a model this rich."
+)
 
 
 def corners(placed: Placed, size: int) -> Bools:
@@ -93,3 +106,37 @@ def _in_doubt(optimum: Optimum, structure: Correlated, places: Ints) -> bool:
     information = optimum.point.information
     variances = np.linalg.pinv(information + 1e-6 * np.eye(len(information)), hermitian=True).diagonal()
     return bool((np.abs(variances[places[structure.n_variances :]]) > VAGUE**2).any())
+
+
+def deviations(placed: Placed, x: Floats) -> Floats:
+    """`x`, with 0 for each parameter that does not grow in proportion to the random effects."""
+    sds = np.zeros(len(x))
+    for covariance, own in placed:
+        sds[own] = x[own] * covariance.proportional
+    return sds
+
+
+def other_shares(placed: Placed, usual: Floats, less_noise: Floats) -> Iterator[Floats]:
+    """Starts with small effects, with large ones, with each alone, and with other correlations."""
+    sds = deviations(placed, usual)
+    yield usual - 0.95 * sds
+    yield usual + sds + less_noise
+    places = np.flatnonzero(sds)
+    for place in places[:MOST_ALONE] if len(places) > 1 else ():
+        alone = np.arange(len(sds)) == place
+        yield usual + sds * np.where(alone, 2.0, -0.8) + less_noise / 2 * (alone | (sds == 0))
+    yield from _other_correlations(placed, usual + sds + less_noise / 2)
+
+
+def _other_correlations(placed: Placed, start: Floats) -> Iterator[Floats]:
+    covariances = np.zeros(len(start))
+    for covariance, own in placed:
+        if isinstance(structure := covariance.structure, Correlated):
+            for angles in structure.other_angles():
+                x = start.copy()
+                x[own].reshape(covariance.n_groups, -1)[:, structure.n_variances :] = angles
+                yield x
+        else:
+            covariances[own] = (start[own] == 0) * start[own].max()
+    if covariances.any():
+        yield from (start + covariances, start - covariances)

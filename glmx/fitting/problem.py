@@ -130,9 +130,9 @@ class Problem:
         """The 0/1 matrix that takes the coefficients to one entry for each column of each predictor in turn."""
         return np.eye(self.n_coefficients)[np.concatenate([predictor.coefficients for predictor in self.predictors])]
 
-    def fixed_predictors(self, x: Floats, rows: slice = slice(None)) -> Floats:
+    def fixed_predictors(self, x: Floats, rows: Ints | slice = slice(None)) -> Floats:
         """(predictor, row) without random effects."""
-        eta = np.empty((len(self.predictors), len(range(self.n_rows)[rows])))
+        eta = np.empty((len(self.predictors), len(self.design.response.values[rows])))
         for values, predictor in zip(eta, self.predictors):
             np.matmul(predictor.matrix[rows], x[predictor.coefficients], out=values)
             if predictor.offset is not None:

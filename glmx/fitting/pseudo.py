@@ -14,8 +14,10 @@ from scipy import linalg
 from glmx.arrays import Bools, Floats
 from glmx.covariance import RSide
 from glmx.errors import GlmxError
+from glmx.fitting.crossproducts import fit_crossproducts
 from glmx.fitting.linear import LinearModel
 from glmx.fitting.linear_fit import LinearFit
+from glmx.fitting.linear_restarts import Engine, highest_linear
 from glmx.fitting.linear_weighted import fit_weighted
 from glmx.fitting.problem import Problem
 from glmx.fitting.pseudo_categories import CategoryData
@@ -35,21 +37,18 @@ AT_EDGE = 1e-8
 # Early pseudo-data may have no maximum, but if that lasts the model has none.
 MAX_FAILURES = 3
 
-# Fits a linear model, from the fit of the last one if there is any.
-Engine = Callable[[LinearModel, LinearFit | None], LinearFit]
-
 
 def fit_linear(model: LinearModel, start: LinearFit | None = None, at: Floats | None = None) -> LinearFit:
     """By the engine that suits the model. With `at`, there is no search: that is the fit's `theta`."""
     if model.hold or model.residual is not None or model.dispersion is not None or (model.nobound and model.effects):
         from glmx.fitting.marginal import fit_marginal
 
-        return fit_marginal(model, start, at)
-    if not model.effects:
+        engine: Callable[..., LinearFit] = fit_marginal
+    elif model.effects:
+        engine = fit_crossproducts
+    else:
         return fit_weighted(model)
-    from glmx.fitting.crossproducts import fit_crossproducts
-
-    return fit_crossproducts(model, start, at)
+    return highest_linear(engine, model) if start is None and at is None else engine(model, start, at)
 
 
 class PseudoData:

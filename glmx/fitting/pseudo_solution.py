@@ -63,7 +63,7 @@ class LinearSolution(Solution):
 
     @cached_property
     def notes(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self.dispersion.notes(self.linear)
+        return self.dispersion.notes(self.linear) + self.linear.peak_notes
 
     @property
     def generalized_chi_square(self) -> float:

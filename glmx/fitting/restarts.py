@@ -1,105 +1,143 @@
-"""Try other starts for a small model whose first climb may have failed or ended on a lower peak."""
+"""Try other starts for a model whose first climb may have failed or ended on a lower peak."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from glmx.arrays import Floats
-from glmx.covariance.correlated import Correlated
 from glmx.fitting.likelihood_solution import LikelihoodSolution
-from glmx.fitting.maximum_likelihood import default_start
-from glmx.fitting.peaks import HIGHER, has_peaks
+from glmx.fitting.maximum_likelihood import HUGE_VARIANCE, default_start, variances_of_proportions
+from glmx.fitting.other_starts import other_starts, starts_from_within
+from glmx.fitting.peaks import DISTINCT, FEWEST_ROWS_EACH, HIGHER, MOST_ROWS, SEVERAL_PEAKS
 from glmx.fitting.problem import Problem
-from glmx.fitting.scaling import sized
+from glmx.fitting.within import contrary_note
 
-# With more rows than this a lower peak is rare, and a restart is not cheap.
-MOST_ROWS = 500
-MOST_PRONE_ROWS = 20_000
-# For each parameter. With fewer, some families have peaks too narrow for any start to find.
-FEWEST_ROWS_EACH = 8
-LIKELY_PEAKS = (
-    "With so few rows, this family's likelihood often has several peaks. A few starts found only this one, but there "
-    "may be a higher one."
+# The most rows at which a family with peaks of its own restarts: always, and if a parameter is at a limit.
+MOST_PRONE_ROWS, MOST_PRONE_ROWS_AT_LIMIT = 2_000, 20_000
+LIKELY_PEAKS = "A likelihood like this can have several peaks. Only this one was found, but there may be a higher one."
+FALSE_PEAK = (
+    "Laplace's approximation has several peaks. A higher one lies at a far larger variance, where the approximation is "
+    "poor, so it is not reported. If the random terms nest, check this fit with method='quad'."
 )
-SEVERAL_PEAKS = (
-    "The likelihood has several peaks. This is the highest that a few starts found, and there may be a higher one; "
-    "the data say little about a model this rich."
-)
+
+
+Fit = Callable[[Floats], LikelihoodSolution]
+Finish = Callable[[LikelihoodSolution], LikelihoodSolution]
 
 
 def with_restarts(
-    fit: Callable[[Floats | None], LikelihoodSolution],
-    finish: Callable[[LikelihoodSolution], LikelihoodSolution],
-    problem: Problem,
+    first: LikelihoodSolution, fit: Fit, finish: Finish = lambda found: found, scout: Fit | None = None
 ) -> LikelihoodSolution:
-    """`fit(None)`, unless another start converges to a higher point, or as high a one where that did not converge.
+    """`first`, unless another start converges to a higher point, or as high a one where that did not converge.
 
-    `finish` takes over a climb that failed or is rough.
+    `finish` takes over a climb that failed or is rough. `scout` is a cheap, rough `fit`.
     """
-    best = fit(None)
-    if (starts := _restarts(best)) is None:
-        return finish(best)
-    heights = [best.loglik] * best.converged
-    for start in starts:
-        found = fit(start)
-        if best.converged and found.loglik > best.loglik + 0.02:
-            found = finish(found)
-        heights += [found.loglik] * found.converged
-        if found.converged and found.loglik > best.loglik + (100 * HIGHER if best.converged else -1e-3):
-            best = found
-    finished = finish(best)
-    finished = noting_peaks(finished, heights or [finished.loglik])
-    few_rows = problem.family.may_have_peaks and problem.n_rows < FEWEST_ROWS_EACH * problem.n_parameters
-    if few_rows and finished.converged and SEVERAL_PEAKS not in finished.notes:
-        finished.notes += (LIKELY_PEAKS,)
-    return finished
+    best = _or_from_within(first, fit, finish)
+    best = _highest(best, map(fit, _starts(best, scout)), finish) if _in_doubt(best) else finish(best)
+    if best.converged and _hides_peaks(best) and not any("several peaks" in note for note in best.notes):
+        best.notes += (LIKELY_PEAKS,)
+    return best
 
 
-def _restarts(first: LikelihoodSolution) -> Iterator[Floats] | None:
+def _or_from_within(first: LikelihoodSolution, fit: Fit, finish: Finish) -> LikelihoodSolution:
+    with np.errstate(all="ignore"):
+        starts = [*starts_from_within(first.problem, first.x)] if first.converged else []
+    for name, start in starts:
+        found = _finished_if_higher(fit(start), first, finish)
+        if not found.converged or abs(found.loglik - first.loglik) > 2 * DISTINCT:
+            best = finish(found if found.converged and found.loglik > first.loglik else first)
+            best.notes += (contrary_note(name, found.converged),)
+            return best
+    return first
+
+
+def _starts(first: LikelihoodSolution, scout: Fit | None) -> Iterator[Floats]:
+    """With a `scout`, only one for each height that it reaches."""
     problem = first.problem
-    if not has_peaks(problem.placed):
-        in_doubt = (problem.n_rows <= MOST_ROWS and _in_doubt(first)) or _traded_off(first)
-        return _other_starts(first) if in_doubt else None
-    # Correlations have a search of their own. It is by Laplace's approximation, which can miss a small variance.
-    missed = first.method == "quad" and problem.n_rows <= MOST_ROWS and not (first.x * sized(problem)).any()
-    return _other_correlations(problem) if missed else None
+    starts = other_starts(problem, first.x, at_random=_is_prone(problem))
+    if scout is None or not (first.converged and (known := scout(first.x)).converged):
+        yield from starts
+    else:
+        heights = [known.loglik]
+        for found in map(scout, starts):
+            is_new = np.isfinite(found.loglik) and np.abs(np.subtract(heights, found.loglik)).min() > 1e-3
+            if is_new and not _ran_off(found, first):
+                heights.append(found.loglik)
+                yield found.x
+    if first.converged and _nearly_separated(first):
+        yield 8 * default_start(problem)
 
 
-def _other_correlations(problem: Problem) -> Iterator[Floats]:
-    start = default_start(problem)
-    for covariance, own in problem.placed:
-        if isinstance(structure := covariance.structure, Correlated):
-            for angles in structure.other_angles():
-                x = start.copy()
-                x[own].reshape(covariance.n_groups, -1)[:, structure.n_variances :] = angles
-                yield x
+def _highest(first: LikelihoodSolution, others: Iterable[LikelihoodSolution], finish: Finish) -> LikelihoodSolution:
+    best, heights, false_peak = first, [first.loglik] * first.converged, -np.inf
+    for found in others:
+        found = _finished_if_higher(found, best, finish)
+        if not found.converged:
+            continue
+        if best.converged and _approximates_worse(found, best):
+            false_peak = max(false_peak, found.loglik)
+            continue
+        heights.append(found.loglik)
+        if found.loglik > best.loglik + (100 * HIGHER if best.converged else -1e-3):
+            best = found
+    best = finish(best)
+    if false_peak > best.loglik + 100 * HIGHER:
+        best.notes += (FALSE_PEAK,)
+        return best
+    return noting_peaks(best, heights or [best.loglik])
+
+
+def _finished_if_higher(found: LikelihoodSolution, best: LikelihoodSolution, finish: Finish) -> LikelihoodSolution:
+    is_higher = best.converged and found.loglik > best.loglik + DISTINCT
+    return finish(found) if is_higher and not _ran_off(found, best) else found
+
+
+def _ran_off(found: LikelihoodSolution, first: LikelihoodSolution) -> bool:
+    """With an effect for every row, the likelihood can grow without limit as the noise vanishes."""
+    block = found.problem.blocks.get("dispersion")
+    return bool(block and not found.converged and np.abs(found.x - first.x)[block.coefficients].max(initial=0) > 20)
 
 
 def noting_peaks(best: LikelihoodSolution, heights: list[float]) -> LikelihoodSolution:
     """`heights` are the log-likelihoods of the climbs that converged."""
-    if best.converged and max(heights) - min(heights) > 0.02 and SEVERAL_PEAKS not in best.notes:
+    if best.converged and max(heights) - min(heights) > 2 * DISTINCT and SEVERAL_PEAKS not in best.notes:
         best.notes += (SEVERAL_PEAKS,)
     return best
 
 
 def _in_doubt(solution: LikelihoodSolution) -> bool:
-    problem = solution.problem
+    """Whether another start could end higher. A fit says in its notes when a parameter is at a limit."""
+    problem, family = solution.problem, solution.problem.family
     if not solution.converged:
         # A variance on its way to infinity goes there from every start, and every climb jams at an edge.
-        return bool(np.abs(solution.x[problem.n_coefficients :]).max(initial=0) < 10) and not problem.family.has_edge
-    n_effects = sum(len(e.covariance.term.levels) * e.covariance.size for e in problem.effects)
-    nearly_saturated = "dispersion" in problem.blocks and problem.n_rows < n_effects + problem.n_coefficients
-    return problem.family.may_have_peaks or nearly_saturated or _nearly_separated(solution)
-
-
-def _traded_off(solution: LikelihoodSolution) -> bool:
-    """An effect has vanished, and the scale or the extra zeros may have taken its place."""
-    problem = solution.problem
-    prone = problem.family.may_have_peaks or ("zero" in problem.blocks and "mean" in problem.blocks)
-    several = len(problem.blocks) > 1 and problem.n_parameters - problem.n_coefficients > 1
-    if problem.n_rows > (MOST_PRONE_ROWS if prone else MOST_ROWS if several else 0) or not solution.converged:
+        moderate = np.abs(solution.x[problem.n_coefficients :]).max(initial=0) < 10
+        return bool(moderate) and problem.n_rows <= MOST_ROWS and not family.has_edge
+    at_limit = bool(solution.notes) or solution.unbounded is not None
+    few_rows = _few_rows(problem)
+    if family.may_have_peaks or (_is_inflated(problem) and (at_limit or few_rows)):
+        return problem.n_rows <= (MOST_PRONE_ROWS_AT_LIMIT if at_limit else MOST_PRONE_ROWS)
+    if problem.n_rows > MOST_ROWS:
         return False
-    return any(e.covariance.at_boundary(solution.x[e.parameters])[1] for e in problem.effects)
+    if "dispersion" in problem.blocks:
+        n_effects = sum(len(e.covariance.term.levels) * e.covariance.size for e in problem.effects)
+        unsure = at_limit or few_rows or problem.n_rows < n_effects + problem.n_coefficients
+    else:
+        unsure = at_limit and few_rows and problem.n_parameters - problem.n_coefficients > 1
+    return unsure or family.has_edge or _nearly_separated(solution)
+
+
+def _is_inflated(problem: Problem) -> bool:
+    return "zero" in problem.blocks and "mean" in problem.blocks
+
+
+def _is_prone(problem: Problem) -> bool:
+    """Whether the density is a mixture, is cut off at an edge, or is otherwise not log-concave."""
+    family = problem.family
+    return family.may_have_peaks or (bool(problem.effects) and (family.has_edge or _is_inflated(problem)))
+
+
+def _few_rows(problem: Problem) -> bool:
+    return problem.n_rows < FEWEST_ROWS_EACH * problem.n_parameters
 
 
 def _nearly_separated(solution: LikelihoodSolution) -> bool:
@@ -108,28 +146,21 @@ def _nearly_separated(solution: LikelihoodSolution) -> bool:
     return separated and solution.loglik > -2 * len(solution.x)
 
 
-def _other_starts(solution: LikelihoodSolution) -> Iterator[Floats]:
-    """Small effects; large ones with little noise; correlations of each sign; and the first fit with less shape."""
-    problem, first = solution.problem, solution.x
-    x = default_start(problem)
-    sds, covariances = np.zeros((2, len(x)))
-    for _, own in problem.placed:
-        sds[own] = x[own]
-        covariances[own] = (x[own] == 0) * x[own].max()
-    moves = {part: np.zeros(len(x)) for part in ("dispersion", "shape")}
-    for part in moves.keys() & problem.blocks.keys():
-        moves[part][problem.blocks[part].coefficients] = problem.blocks[part].basis.project(3.0)
-    noise = -problem.family.weight_power * moves["dispersion"]
-    yield x - 0.8 * sds
-    yield x + sds - noise - moves["shape"]
-    if solution.converged and _nearly_separated(solution):
-        yield 8 * x
-    if covariances.any():
-        yield x + covariances
-        yield x - covariances
-    if moves["shape"].any():
-        yield from (first - moves["shape"] - share * noise for share in (0.0, 0.1))
-    if problem.family.may_have_peaks and solution.converged and not problem.family.has_edge:
-        # These families' peaks lie in no direction that can be named.
-        moves_at_random = 0.4 * np.random.default_rng(0).normal(size=(2, len(x)))
-        yield from first + np.concatenate([moves_at_random, -moves_at_random])
+def _approximated_variance(solution: LikelihoodSolution) -> float:
+    variances = variances_of_proportions(solution.problem, solution.x) if solution.method == "laplace" else {}
+    return max(variances.values(), default=0.0)
+
+
+def _approximates_worse(found: LikelihoodSolution, best: LikelihoodSolution) -> bool:
+    """Laplace's approximation can rise again at a variance where the likelihood itself does not."""
+    trials = found.problem.design.response.trials
+    few_trials = trials is None or trials.mean() < 5
+    return few_trials and _approximated_variance(found) > max(2 * _approximated_variance(best), HUGE_VARIANCE / 4)
+
+
+def _hides_peaks(solution: LikelihoodSolution) -> bool:
+    """Whether the likelihood is of a kind with peaks that no few starts are sure to find: spikes, corners or steps."""
+    problem, family = solution.problem, solution.problem.family
+    on_corner = family.has_edge and family.edge_note() in solution.notes
+    stepped = solution.at_infinity or _approximated_variance(solution) > HUGE_VARIANCE
+    return (_is_prone(problem) and _few_rows(problem)) or on_corner or stepped

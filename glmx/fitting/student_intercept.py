@@ -78,7 +78,8 @@ class StudentSolution(LikelihoodSolution):
         self._vanished = bool(self._at_boundary[likelihood.effect].all())
         estimate = 1 / tail if tail and not self._vanished else math.inf
         self.df = likelihood.given_df or estimate
-        self.notes += (self._note(),)
+        self.distribution_notes = (self._note(),)
+        self.notes += self.distribution_notes
 
     def at(self, optimum: Optimum) -> StudentSolution:
         return StudentSolution(self.likelihood, optimum, ())

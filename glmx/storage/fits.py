@@ -104,6 +104,9 @@ def _restore(record: dict[str, Any], path: Path, kind: type[Loaded], model_kind:
         raise GlmxError(f"Cannot load {path}. {error}") from error
     model.notes = tuple(map(str, record["notes"]))
     choice = options.pop("ddfm"), options.pop("cov_type")
+    if options.get("hold") and "t" in {term.structure for part in model.design.parts.values() for term in part.random}:
+        found = next(_candidates(model, options, saved, record.get("maxima", [])))
+        _add_df_rows(saved, kind(model, found, *choice))
     is_noted = any(note.startswith(SUPERSEDED) for note in model.notes)
     check = Check(saved, lambda fitted: kind(model, fitted, *choice), is_noted or record["written_by"] != THIS_RELEASE)
     if (match := check.first_match(_candidates(model, options, saved, record.get("maxima", [])))) is None:
@@ -116,6 +119,14 @@ def _restore(record: dict[str, Any], path: Path, kind: type[Loaded], model_kind:
     if match.better and not is_noted:
         model.notes += (superseded_note(record["written_by"], match.fitted.loglik, match.better),)
     return kind(model, match.fitted, *choice)
+
+
+def _add_df_rows(saved: dict[str, Any], found: Analysis) -> None:
+    """Before 0.3.0, a fit with `hold=` did not list the df that it estimated for a t intercept."""
+    rows, table = decode(saved["covparms"]), found.covparms
+    for place in np.flatnonzero((table["kind"] == "df") & ~table.index.isin([row[0] for row in rows])):
+        rows.insert(place, [table.index[place], *table[["estimate", "se"]].iloc[place]])
+    saved["covparms"] = encode(rows)
 
 
 def _candidates(

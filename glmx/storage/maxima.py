@@ -31,7 +31,7 @@ def maximum_of(solution: Solution) -> Maximum:
         return None
     blocks = [[name, *block] for name, block in users_blocks(solution.problem, solution.coefficients).items()]
     if not isinstance(solution, LikelihoodSolution):
-        return {"blocks": blocks, "covparms": solution.variances.values}
+        return {"blocks": blocks, "covparms": solution.variances.values, "notes": list(solution.notes)}
     return {
         "blocks": blocks,
         "free": solution.x[solution.problem.n_coefficients :],
@@ -54,7 +54,11 @@ def adopt(fitted: Fitted, maxima: list[Maximum]) -> None:
     """Take back the last, negligible step by which each maximum was confirmed."""
     for piece, saved in zip(fitted.pieces, maxima):
         solution, start = piece.solution, start_at(saved)
-        if saved is None or start is None or not isinstance(solution, LikelihoodSolution):
+        if saved is None or start is None:
+            continue
+        if not isinstance(solution, LikelihoodSolution):
+            # Only a search can see that there are several peaks.
+            solution.notes = tuple(map(str, saved["notes"]))
             continue
         x, covariance, k = start.on(solution.problem), saved["covariance"], solution.problem.n_coefficients
         if x is not None and _agrees(solution, x, covariance):

@@ -15,7 +15,7 @@ from glmx.fitting.maximum_likelihood import default_start
 from glmx.fitting.methods import solve
 from glmx.fitting.newton import unmoved
 from glmx.fitting.solution import ADJUSTED, Solution
-from glmx.fitting.student_intercept import StudentSolution, angle_of
+from glmx.fitting.student_intercept import angle_of
 from glmx.fitting.warm import Saved
 from glmx.jit import serial_blas
 
@@ -97,4 +97,4 @@ def _ratios(errors: Floats, covariance: Floats) -> Floats:
 
 
 def estimates_df(solution: Solution) -> bool:
-    return isinstance(solution, StudentSolution) and solution.likelihood.given_df is None
+    return any(label.kind == "df" for label in solution.variances.parameters)

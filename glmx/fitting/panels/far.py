@@ -90,6 +90,8 @@ def at_infinity(likelihood: PanelLikelihood, optimum: Optimum) -> bool:
 class SeparatedSolution(LikelihoodSolution):
     """The likelihood is highest in the limit where the mean's coefficients and standard deviations grow together."""
 
+    at_infinity = True
+
     @cached_property
     def _infinite(self) -> Bools:
         return proportional(self.problem) > 0

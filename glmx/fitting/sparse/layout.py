@@ -182,6 +182,13 @@ class Layout:
         return out
 
 
+def sums_by_level(codes: Ints, n_levels: int, weights: Floats, columns: Floats) -> Floats:
+    """(column, level): the weighted sums of `columns`, which are (column, row)."""
+    sums = np.zeros((len(columns), 1, n_levels))
+    _scatter(codes.astype(np.uint32), weights, columns, np.ones((1, len(codes))), sums)
+    return sums[:, 0]
+
+
 def _cells(major: Ints, n_major: int, minor: Ints, n_minor: int) -> tuple[Ints, Ints, Ints]:
     """Each row's cell among the sorted pairs of codes that occur, and each cell's two codes."""
     rows = sorted_by(major, n_major, sorted_by(minor, n_minor))
