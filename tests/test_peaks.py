@@ -189,3 +189,42 @@ def test_a_linear_likelihood_without_a_maximum_says_so():
         failed += not res.converged
         assert res.converged != ("DID NOT CONVERGE" in res.summary().as_text())
     assert failed
+
+
+@pytest.mark.parametrize(("noise", "term"), [(0.0, "t(1|g, df=4)"), (0.0, "t(1|g)"), (0.18, "t(1|g)")])
+def test_a_t_intercept_finds_the_slope_within_groups(noise, term):
+    """With the most noise, the first climb does not converge: its variance vanishes and leaves the df adrift."""
+    rng, d = simpson(40)
+    d["y"] += noise * rng.normal(size=len(d))
+    res, normal = glmx.fit(f"y ~ x + {term}", d), glmx.fit("y ~ x + (1|g)", d, method="ml")
+    assert res.converged and any(CONTRARY in note for note in res.notes)
+    assert res.params["x"] == pytest.approx(normal.params["x"], abs=0.05)
+    assert "df=" in term or res.llf > normal.llf - 1e-3
+
+
+def simpson_gamma():
+    rng, d = simpson(30, 8, -2.0)
+    return glmx.fit("y ~ x + (1|g)", d.assign(y=RESPONSES["gamma"](rng, d)), "gamma")
+
+
+def test_contrary_slopes_get_one_note():
+    (note,) = simpson_gamma().notes
+    assert CONTRARY in note
+
+
+def test_a_likelihood_fit_that_was_saved_at_the_slope_between_groups_opens_with_a_note(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("glmx.fitting.methods.with_restarts", lambda first, *rest: first)
+        earlier.setattr("glmx.storage.archive.THIS_RELEASE", "glmx 0.2.0")
+        lower = simpson_gamma()
+        lower.save(tmp_path / "fit.glmx")
+    loaded = glmx.load(tmp_path / "fit.glmx")
+    assert loaded.params["x"] == lower.params["x"] > 0
+    assert any(f"its log-likelihood is {simpson_gamma().llf:.4f}" in note for note in loaded.notes)
+
+
+def test_resampled_clusters_reach_either_of_two_peaks_of_like_height():
+    rng, d = simpson(30, 8, -2.0)
+    res = glmx.fit("y ~ x + (1|g)", d.assign(y=rng.poisson(np.exp(1.2 + d.eta))), "poisson")
+    slopes = res.bootstrap(60, seed=0, n_jobs=1, kind="cluster").params["x"]
+    assert res.params["x"] < -1 and (slopes > 0.5).mean() > 0.3

@@ -14,7 +14,7 @@ from glmx.fitting.maximum_likelihood import fit_fixed, fit_laplace, fit_quadratu
 from glmx.fitting.pilot import fit_from_pilot
 from glmx.fitting.problem import Problem
 from glmx.fitting.quadrature import Nesting, limits, nesting
-from glmx.fitting.restarts import with_restarts
+from glmx.fitting.restarts import or_from_within, with_restarts
 from glmx.fitting.solution import Solution
 from glmx.fitting.starts import predictor_unit
 from glmx.fitting.warm import Saved, WarmStart
@@ -127,6 +127,7 @@ def solve(
         from glmx.fitting.rescue import fit_adjusted
 
         return fit_adjusted(problem, start, settings.maxiter)
+    points = settings.qpoints and int(settings.qpoints)
     tree = None if method == "laplace" else nesting(problem.effects)
     obstacle = "" if method == "laplace" else _obstacle_to_quadrature(problem, tree, settings.qpoints, method == "auto")
     if any(effect.covariance.term.structure == "t" for effect in problem.effects):
@@ -134,7 +135,8 @@ def solve(
 
         if tree is None or obstacle:
             raise GlmxError(f"A t intercept needs quadrature, which cannot fit this model: {obstacle}. Write (1|g).")
-        return fit_student_intercept(problem, tree, settings.qpoints and int(settings.qpoints), start, settings.maxiter)
+        climb = partial(fit_student_intercept, problem, tree, points, maxiter=settings.maxiter)
+        return or_from_within(climb(None), climb) if start is None else climb(start)
     if obstacle and method == "quad":
         from glmx.fitting.panels.fit import suits_chain
         from glmx.fitting.rescue import fit_chain
@@ -147,7 +149,6 @@ def solve(
     if tree is None or obstacle or settings.qpoints == 1:
         fit = partial(fit_laplace, problem, maxiter=settings.maxiter)
     else:
-        points = settings.qpoints and int(settings.qpoints)
         first = fit_from_pilot(problem, tree, points, settings.maxiter) if start is None else None
         fit = partial(fit_quadrature, problem, tree, points, maxiter=settings.maxiter, least=first_points)
         if points is None and not family.has_edge:

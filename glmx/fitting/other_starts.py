@@ -14,8 +14,10 @@ from glmx.fitting.starts import start_coefficients, start_with_effects
 from glmx.fitting.within import step_to_within
 
 
-def starts_from_within(problem: Problem, first: Floats) -> Iterator[tuple[str, Floats]]:
+@np.errstate(all="ignore")
+def starts_from_within(problem: Problem, first: Floats) -> list[tuple[str, Floats]]:
     """Each grouping within which the slopes contradict the fit at `first`, and a start at those slopes."""
+    starts = []
     for effect in problem.effects:
         predictor = problem.predictors[effect.predictor]
         # The columns of an ordinal model's thresholds depend on the response.
@@ -26,7 +28,8 @@ def starts_from_within(problem: Problem, first: Floats) -> Iterator[tuple[str, F
             x[predictor.coefficients[slopes]] += step
             # The effects take back what the step adds between levels.
             x[effect.parameters] = covariance.start(shifts.std() / np.sqrt(np.mean(covariance.columns[:, 0] ** 2)))
-            yield covariance.term.name, x
+            starts.append((covariance.term.name, x))
+    return starts
 
 
 def _scores(problem: Problem, x: Floats, own: int, rows: Ints | slice) -> tuple[Floats, Floats]:

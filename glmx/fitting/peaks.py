@@ -39,6 +39,11 @@ SEVERAL_PEAKS = (
 )
 
 
+def says_peaks(notes: Sequence[str]) -> bool:
+    """Whether a fit's notes report that a search met another peak."""
+    return any("has several peaks" in note for note in notes)
+
+
 def corners(placed: Placed, size: int) -> Bools:
     """The parameters that enter by their magnitude."""
     mask = np.zeros(size, dtype=bool)

@@ -8,7 +8,7 @@ from glmx.arrays import Floats
 from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.maximum_likelihood import HUGE_VARIANCE, default_start, variances_of_proportions
 from glmx.fitting.other_starts import other_starts, starts_from_within
-from glmx.fitting.peaks import DISTINCT, FEWEST_ROWS_EACH, HIGHER, MOST_ROWS, SEVERAL_PEAKS
+from glmx.fitting.peaks import DISTINCT, FEWEST_ROWS_EACH, HIGHER, MOST_ROWS, SEVERAL_PEAKS, says_peaks
 from glmx.fitting.problem import Problem
 from glmx.fitting.within import contrary_note
 
@@ -32,17 +32,16 @@ def with_restarts(
 
     `finish` takes over a climb that failed or is rough. `scout` is a cheap, rough `fit`.
     """
-    best = _or_from_within(first, fit, finish)
+    best = or_from_within(first, fit, finish) if first.converged else first
     best = _highest(best, map(fit, _starts(best, scout)), finish) if _in_doubt(best) else finish(best)
-    if best.converged and _hides_peaks(best) and not any("several peaks" in note for note in best.notes):
+    if best.converged and _hides_peaks(best) and not says_peaks(best.notes):
         best.notes += (LIKELY_PEAKS,)
     return best
 
 
-def _or_from_within(first: LikelihoodSolution, fit: Fit, finish: Finish) -> LikelihoodSolution:
-    with np.errstate(all="ignore"):
-        starts = [*starts_from_within(first.problem, first.x)] if first.converged else []
-    for name, start in starts:
+def or_from_within(first: LikelihoodSolution, fit: Fit, finish: Finish = lambda found: found) -> LikelihoodSolution:
+    """The higher of `first` and the peak at the slopes within levels, where those contradict it."""
+    for name, start in starts_from_within(first.problem, first.x):
         found = _finished_if_higher(fit(start), first, finish)
         if not found.converged or abs(found.loglik - first.loglik) > 2 * DISTINCT:
             best = finish(found if found.converged and found.loglik > first.loglik else first)
@@ -100,7 +99,7 @@ def _ran_off(found: LikelihoodSolution, first: LikelihoodSolution) -> bool:
 
 def noting_peaks(best: LikelihoodSolution, heights: list[float]) -> LikelihoodSolution:
     """`heights` are the log-likelihoods of the climbs that converged."""
-    if best.converged and max(heights) - min(heights) > 2 * DISTINCT and SEVERAL_PEAKS not in best.notes:
+    if best.converged and max(heights) - min(heights) > 2 * DISTINCT and not says_peaks(best.notes):
         best.notes += (SEVERAL_PEAKS,)
     return best
 

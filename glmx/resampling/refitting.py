@@ -9,6 +9,7 @@ from glmx.analysis import Analysis
 from glmx.errors import GlmxError
 from glmx.fitted import Fitted
 from glmx.fitting.methods import Settings
+from glmx.fitting.peaks import says_peaks
 from glmx.fitting.warm import WarmStart
 from glmx.formula.design import Design
 from glmx.resampling.outcomes import NOT_CONVERGED, attempt
@@ -30,7 +31,9 @@ class Refitter:
     def like(cls, results: Analysis) -> Refitter:
         if not results.converged:
             raise GlmxError("The fit did not converge, so there is no model to resample. Mend that first.")
-        starts = [WarmStart.of(piece.solution) for piece in results.fitted.pieces]
+        # Which of several peaks is the higher can change from one replicate to the next, so each must search.
+        solutions = [piece.solution for piece in results.fitted.pieces]
+        starts = [None if says_peaks(solution.notes) else WarmStart.of(solution) for solution in solutions]
         return cls(type(results), results.model, results.fitted.settings, *results.choice, starts)
 
     def fit(self, design: Design, warm: bool = True) -> Fitted:

@@ -9,6 +9,7 @@ import numpy as np
 
 from glmx.analysis import Analysis
 from glmx.fitted import Fitted
+from glmx.fitting.other_starts import starts_from_within
 from glmx.fitting.warm import ESTIMATE_TOLERANCE
 from glmx.storage.maxima import LOGLIK_TOLERANCE
 from glmx.storage.superseded import at_saved, estimates_df, is_linearised
@@ -44,8 +45,18 @@ class Check:
             elif self._is_elsewhere(found) and (match := self._linear_match(found)):
                 return match
             if not self.last_difference:
-                return Match(found)
+                return Match(found, self._from_within(found))
         return next(filter(None, map(self._likelihood_match, tried)), None)
+
+    def _from_within(self, found: Fitted) -> Fitted | None:
+        """A climb from the saved peak stays on it. Contrary slopes are a cheap sign that a search is worth its cost."""
+        if not (self.is_foreign and found.converged) or is_linearised(found):
+            return None
+        solutions: list[Any] = [piece.solution for piece in found.pieces]
+        if not any(starts_from_within(solution.problem, solution.x) for solution in solutions):
+            return None
+        searched = Fitted(found.family, found.design, found.settings)
+        return searched if self._is_bettered(searched) else None
 
     def _is_elsewhere(self, found: Fitted) -> bool:
         """Even where another release's search agrees with this one, the two differ in their last digits."""
