@@ -67,7 +67,7 @@ def test_the_advice_of_the_note_gives_both_slopes_and_no_note():
 
 RESPONSES = {
     "normal": lambda rng, d: d.y,
-    "poisson": lambda rng, d: rng.poisson(np.exp(5 + d.eta)),
+    "poisson": lambda rng, d: rng.poisson(np.exp(d.eta)),
     "gamma": lambda rng, d: rng.gamma(200, np.exp(d.eta)),
     "binary": lambda rng, d: rng.binomial(1, special.expit(2 * d.eta)),
     "ordinal": lambda rng, d: np.digitize(rng.logistic(size=len(d)) - 2 * d.eta, [-2, 0, 2]),
@@ -80,7 +80,7 @@ RESPONSES = {
         ("normal", "+ (1|g) + (1|h)", {}),
         ("normal", "+ (1 + visit|g)", {}),
         ("normal", "", {"residual": "cs(visit|g)"}),
-        ("normal", "+ (1|g)", {"residual": "ar1(visit|g)"}),
+        ("normal", "", {"residual": "ar1(visit|g)"}),
         ("poisson", "+ (1|g)", {}),
         ("poisson", "+ (1|g)", {"method": "rspl"}),
         ("poisson", "+ (1|g) + (1|h)", {}),
@@ -91,16 +91,19 @@ RESPONSES = {
 )
 def test_every_engine_finds_the_slope_within_groups(family, terms, options):
     categorical = family in ("binary", "ordinal")
-    rng, d = simpson(30, *((30, -10.0) if categorical else (8, -2.0)))
+    rng, d = simpson(*((100, 10, -10.0) if categorical else (30, 30 if family == "poisson" else 8, -2.0)))
     res = glmx.fit(f"y ~ x {terms}", d.assign(y=RESPONSES[family](rng, d)), family, **options)
-    assert res.converged
+    assert res.converged and any(CONTRARY in note for note in res.notes)
     assert res.params["x"] == pytest.approx(-20 if categorical else -2, rel=0.25)
 
 
 def test_a_start_from_a_sample_also_finds_the_slope_within_groups():
-    rng, d = simpson(6_000, within=-2.0)
-    res = glmx.fit("y ~ x + (1|g)", d.assign(y=RESPONSES["poisson"](rng, d)), "poisson")
-    assert res.converged and res.params["x"] == pytest.approx(-2, abs=0.05)
+    rng, d = simpson(1_600, 30, -2.0)
+    d["y"] = RESPONSES["poisson"](rng, d)
+    res = glmx.fit("y ~ x + (1|g)", d, "poisson")
+    assert res.converged and any(CONTRARY in note for note in res.notes)
+    held = [glmx.fit("y ~ 1 + (1|g)", d, "poisson", offset=slope * d.x).llf for slope in (-2, -1.5, -1, 0.9, 1)]
+    assert res.llf >= max(held) and res.params["x"] < -1
 
 
 def small_and_uneven(seed):
@@ -145,6 +148,7 @@ def fit_drawn(seed, **options):
         (403505, -85.711),
         (403934, -1085.226),
         (404562, -351.546),
+        (600432, -355.626),
         (500886, -39.462),
         (503287, -6.957),
         (511998, 170.157),

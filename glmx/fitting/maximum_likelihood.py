@@ -150,9 +150,15 @@ def fit_quadrature(
 
 def quadrature_solution(likelihood: Quadrature, optimum: Optimum, notes: tuple[str, ...]) -> LikelihoodSolution:
     solution = LikelihoodSolution(likelihood.problem, "quad", likelihood, optimum, notes, likelihood.points)
-    # No finer rule has checked the finest, and two rules can agree by chance on the steps that a huge variance makes.
-    stepped = likelihood.points > 21 and np.abs(optimum.x[likelihood.problem.n_coefficients :]).max() > HUGE_VARIANCE
-    solution.rough = bool(notes or stepped or likelihood.points == MAX_POINTS)
+    # Two rules can agree by chance on the steps that a huge variance makes, and on spikes. Nor has any finer rule
+    # checked the finest.
+    problem, points = likelihood.problem, likelihood.points
+    stepped = points > 21 and np.abs(optimum.x[problem.n_coefficients :]).max() > HUGE_VARIANCE
+    spiky = points > 45 and problem.family.may_have_peaks
+    is_finest = points == MAX_POINTS or (
+        spiky and not affordable(problem, likelihood.nesting, more_points(points), True)
+    )
+    solution.rough = bool(notes or stepped or is_finest)
     return solution
 
 

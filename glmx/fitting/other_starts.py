@@ -7,8 +7,9 @@ import numpy as np
 
 from glmx.arrays import Floats, Ints
 from glmx.fitting.fixed import FixedLikelihood
+from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.maximum_likelihood import default_start
-from glmx.fitting.peaks import deviations, other_shares
+from glmx.fitting.peaks import MOST_ALONE, deviations, other_shares
 from glmx.fitting.problem import Problem
 from glmx.fitting.starts import start_coefficients, start_with_effects
 from glmx.fitting.within import step_to_within
@@ -37,6 +38,15 @@ def _scores(problem: Problem, x: Floats, own: int, rows: Ints | slice) -> tuple[
     kernel = density.kernel()
     out = kernel(density.data, problem.fixed_predictors(x, rows))
     return out[kernel.first[own]], np.abs(out[kernel.second[own, own]])
+
+
+def starts_at_zero(first: LikelihoodSolution) -> Iterator[Floats]:
+    """Without each standard deviation that is within two errors of 0. A climb leaves that bound unless it is a peak."""
+    sds = np.abs(deviations(first.problem.placed, first.x))
+    for covariance, own in first.problem.placed:
+        sds[own] *= covariance.start(1.0) != 0
+    for place in np.flatnonzero((sds > 0) & (sds**2 < 4 * first.joint_covariance.diagonal()))[:MOST_ALONE]:
+        yield np.where(np.arange(len(sds)) == place, 0.0, first.x)
 
 
 def other_starts(problem: Problem, first: Floats, at_random: bool) -> Iterator[Floats]:

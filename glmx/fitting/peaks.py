@@ -31,7 +31,7 @@ DISTINCT = 0.01
 MOST_ROWS = 500
 # For each parameter. With fewer, lower peaks are not rare.
 FEWEST_ROWS_EACH = 8
-# Of the starts that give one standard deviation nearly all the variation.
+# Of the standard deviations that each get a start of their own.
 MOST_ALONE = 6
 SEVERAL_PEAKS = (
     "The likelihood has several peaks. This is the highest that a few starts found, and there may be a higher one; "

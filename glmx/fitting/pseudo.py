@@ -48,7 +48,10 @@ def fit_linear(model: LinearModel, start: LinearFit | None = None, at: Floats | 
         engine = fit_crossproducts
     else:
         return fit_weighted(model)
-    return highest_linear(engine, model) if start is None and at is None else engine(model, start, at)
+    if start is None and at is None:
+        return highest_linear(engine, model)
+    fit = engine(model, start, at)
+    return replace(fit, peak_notes=start.peak_notes) if start and start.peak_notes else fit
 
 
 class PseudoData:

@@ -1,13 +1,14 @@
 """Try other starts for a model whose first climb may have failed or ended on a lower peak."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
 from glmx.arrays import Floats
 from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.maximum_likelihood import HUGE_VARIANCE, default_start, variances_of_proportions
-from glmx.fitting.other_starts import other_starts, starts_from_within
+from glmx.fitting.other_starts import other_starts, starts_at_zero, starts_from_within
 from glmx.fitting.peaks import DISTINCT, FEWEST_ROWS_EACH, HIGHER, MOST_ROWS, SEVERAL_PEAKS, says_peaks
 from glmx.fitting.problem import Problem
 from glmx.fitting.within import contrary_note
@@ -33,7 +34,11 @@ def with_restarts(
     `finish` takes over a climb that failed or is rough. `scout` is a cheap, rough `fit`.
     """
     best = or_from_within(first, fit, finish) if first.converged else first
-    best = _highest(best, map(fit, _starts(best, scout)), finish) if _in_doubt(best) else finish(best)
+    in_doubt = _in_doubt(best)
+    starts = _starts(best, scout) if in_doubt else iter(())
+    if best.converged and (in_doubt or _is_crowded(best.problem)):
+        starts = chain(starts, starts_at_zero(best))
+    best = _highest(best, map(fit, starts), finish)
     if best.converged and _hides_peaks(best) and not says_peaks(best.notes):
         best.notes += (LIKELY_PEAKS,)
     return best
@@ -121,7 +126,7 @@ def _in_doubt(solution: LikelihoodSolution) -> bool:
         n_effects = sum(len(e.covariance.term.levels) * e.covariance.size for e in problem.effects)
         unsure = at_limit or few_rows or problem.n_rows < n_effects + problem.n_coefficients
     else:
-        unsure = at_limit and few_rows and problem.n_parameters - problem.n_coefficients > 1
+        unsure = at_limit and _is_crowded(problem)
     return unsure or family.has_edge or _nearly_separated(solution)
 
 
@@ -137,6 +142,12 @@ def _is_prone(problem: Problem) -> bool:
 
 def _few_rows(problem: Problem) -> bool:
     return problem.n_rows < FEWEST_ROWS_EACH * problem.n_parameters
+
+
+def _is_crowded(problem: Problem) -> bool:
+    """Several variances, and few rows."""
+    several = problem.n_parameters - problem.n_coefficients > 1
+    return several and problem.n_rows <= MOST_ROWS and _few_rows(problem)
 
 
 def _nearly_separated(solution: LikelihoodSolution) -> bool:
