@@ -9,7 +9,7 @@ from glmx.arrays import Floats
 from glmx.fitting.likelihood_solution import LikelihoodSolution
 from glmx.fitting.maximum_likelihood import HUGE_VARIANCE, default_start, variances_of_proportions
 from glmx.fitting.other_starts import other_starts, starts_at_zero, starts_from_within
-from glmx.fitting.peaks import DISTINCT, FEWEST_ROWS_EACH, HIGHER, MOST_ROWS, SEVERAL_PEAKS, says_peaks
+from glmx.fitting.peaks import DISTINCT, FEWEST_ROWS_EACH, HIGHER, MOST_ROWS, SEVERAL_PEAKS, has_peaks, says_peaks
 from glmx.fitting.problem import Problem
 from glmx.fitting.within import contrary_note
 
@@ -113,9 +113,10 @@ def _in_doubt(solution: LikelihoodSolution) -> bool:
     """Whether another start could end higher. A fit says in its notes when a parameter is at a limit."""
     problem, family = solution.problem, solution.problem.family
     if not solution.converged:
-        # A variance on its way to infinity goes there from every start, and every climb jams at an edge.
+        # A variance on its way to infinity goes there from every start, and every climb jams at an edge. Correlations
+        # have had a search of their own, and to fail again with many effects a level takes minutes.
         moderate = np.abs(solution.x[problem.n_coefficients :]).max(initial=0) < 10
-        return bool(moderate) and problem.n_rows <= MOST_ROWS and not family.has_edge
+        return bool(moderate) and problem.n_rows <= MOST_ROWS and not (family.has_edge or has_peaks(problem.placed))
     at_limit = bool(solution.notes) or solution.unbounded is not None
     few_rows = _few_rows(problem)
     if family.may_have_peaks or (_is_inflated(problem) and (at_limit or few_rows)):
