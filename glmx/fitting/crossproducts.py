@@ -20,7 +20,7 @@ from glmx.fitting.newton import Point, information_by_differences, unmoved
 from glmx.fitting.peaks import highest_peak
 from glmx.fitting.solution import EffectErrors
 from glmx.fitting.sparse import Rooted, layout_of, maximize_covariances
-from glmx.fitting.variance_steps import nearer
+from glmx.fitting.variance_steps import climb_in_variances, suits_variance_steps
 
 # A parameter is put on a bound that is this near, in its term's units, if the log-likelihood loses under `SNAP_LOSS`.
 SNAP_DISTANCES = (1e-2, 1e-4, 1e-6)
@@ -110,13 +110,16 @@ def fit_crossproducts(model: LinearModel, start: LinearFit | None = None, at: Fl
         free, sizes = _warm_start(earlier) if earlier else moment_start(sums)
         objective = _Objective(sums, sizes)
         in_axes = partial(_Objective, sums, sizes)
-        climb = partial(maximize_covariances, objective, in_axes, model.effects, tolerance=_tolerance(model))
-        z, steps = free / sizes, 0
+        climb = partial(maximize_covariances, objective, in_axes, model.effects, tolerance=_tolerance(model, 1e-5))
+        z = free / sizes
         if at is not None:
-            z = model.free(at, np.sqrt(at[-1]) if model.free_scale else 1.0)[: len(z)] / sizes
-        elif sums.layout.size > MANY_EFFECTS:
-            z, steps = nearer(objective, model.effects, z, _tolerance(model))
-        optimum = climb(z) if at is None else unmoved(objective, z)
+            optimum = unmoved(objective, model.free(at, np.sqrt(at[-1]) if model.free_scale else 1.0)[: len(z)] / sizes)
+        elif sums.layout.size > MANY_EFFECTS and suits_variance_steps(model.effects):
+            # The last step is as good near a variance of zero as elsewhere, so it may be a longer one.
+            near = climb_in_variances(objective, model.effects, z, _tolerance(model, 1e-3))
+            optimum = near if near.converged else climb(near.x)
+        else:
+            optimum = climb(z)
         if not earlier and at is None:
             optimum = highest_peak(climb, free / sizes, optimum, list(zip(model.effects, model.slices)))
         found, profile = _snap(sums, optimum.x, sizes, optimum.point)
@@ -130,7 +133,7 @@ def fit_crossproducts(model: LinearModel, start: LinearFit | None = None, at: Fl
         loglik=profile.loglik,
         chi_square=profile.rss / scale,
         converged=optimum.converged,
-        iterations=steps + optimum.iterations,
+        iterations=optimum.iterations,
         profile=profile,
         sizes=sizes,
         snapped=found is not optimum.x,
@@ -152,10 +155,10 @@ def _same_terms(first: LinearModel, second: LinearModel) -> bool:
     )
 
 
-def _tolerance(model: LinearModel) -> float:
+def _tolerance(model: LinearModel, most: float) -> float:
     """A step divides the squared error by about the number of levels, and one follows the last evaluation."""
     levels = min(len(effect.term.levels) / effect.n_groups for effect in model.effects)
-    return min(max(1e-11 * levels**1.5, 1e-10), 1e-5)
+    return min(max(1e-11 * levels**1.5, 1e-10), most)
 
 
 class _Objective:

@@ -5,13 +5,14 @@ where Newton's method covers only a third of the way at each step.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
 from glmx.arrays import Floats
 from glmx.covariance import GSide
-from glmx.fitting.newton import Point, maximize
+from glmx.fitting.newton import Optimum, Point, maximize
 from glmx.fitting.sparse.parameters import spans_of
 
 MOST_STEPS = 4
@@ -29,19 +30,24 @@ class Objective(Protocol):
         """At the last point, without the curvature that comes from squaring the root."""
 
 
-def nearer(objective: Objective, effects: Sequence[GSide], z: Floats, tolerance: float) -> tuple[Floats, int]:
-    """A start at least as good as `z`, and the number of steps to it."""
-    if len(z) > MOST_PARAMETERS or not all(effect.structure.linear_root for effect in effects):
-        return z, 0
+def suits_variance_steps(effects: Sequence[GSide]) -> bool:
+    is_small = sum(effect.n_free for effect in effects) <= MOST_PARAMETERS
+    return is_small and all(effect.structure.linear_root for effect in effects)
+
+
+def climb_in_variances(objective: Objective, effects: Sequence[GSide], z: Floats, tolerance: float) -> Optimum:
+    """As `newton.maximize`, for a few steps. Where it does not converge, it ends no lower than it began."""
     squaring, point, steps = _squaring(effects), objective(z), 0
     while steps < MOST_STEPS and point.finite and np.linalg.cond(slopes := squaring @ z) < 1e14:
         local = np.tensordot(np.linalg.inv(slopes), squaring, 1)
-        top, gain = _top_of_quadratic(local, z, point.gradient, objective.linear_information)
-        moved = np.where(np.abs(top) < SHORT * np.abs(z), SHORT * z, top)
-        if not (2 * gain > tolerance and (reached := objective(moved)).value > point.value):
+        top = _top_of_quadratic(local, z, point.gradient, objective.linear_information)
+        if top.converged and 2 * top.point.value < tolerance:
+            return Optimum(top.x, replace(point, value=point.value + top.point.value), top.x - z, True, steps)
+        moved = np.where(np.abs(top.x) < SHORT * np.abs(z), SHORT * z, top.x)
+        if not (reached := objective(moved)).value > point.value:
             break
         z, point, steps = moved, reached, steps + 1
-    return z, steps
+    return Optimum(z, point, np.zeros(len(z)), False, steps)
 
 
 def _squaring(effects: Sequence[GSide]) -> Floats:
@@ -53,8 +59,8 @@ def _squaring(effects: Sequence[GSide]) -> Floats:
     return squaring
 
 
-def _top_of_quadratic(local: Floats, z: Floats, gradient: Floats, information: Floats) -> tuple[Floats, float]:
-    """Where it is, and its height. `local` squares a root into coordinates of G that move with the root at `z`."""
+def _top_of_quadratic(local: Floats, z: Floats, gradient: Floats, information: Floats) -> Optimum:
+    """`local` squares a root into coordinates of G that move with the root at `z`."""
 
     def evaluate(root: Floats) -> Point:
         slopes = local @ root
@@ -63,5 +69,4 @@ def _top_of_quadratic(local: Floats, z: Floats, gradient: Floats, information: F
         curvature = slopes.T @ information @ slopes - np.tensordot(left, local, 1)
         return Point(float((gradient + left) @ change / 2), left @ slopes, curvature)
 
-    top = maximize(evaluate, z, max_iterations=30)
-    return top.x, top.point.value
+    return maximize(evaluate, z, max_iterations=30)
