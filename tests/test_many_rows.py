@@ -82,6 +82,13 @@ def test_the_rule_is_checked_on_all_clusters_whatever_the_sample_says(piloted, m
     assert found.llf == pytest.approx(glmx.fit("share ~ x + (1|g)", data, "beta", qpoints=45).llf, abs=1e-4)
 
 
+def test_a_huge_fit_says_when_its_sample_is_done(piloted, monkeypatch, caplog):
+    monkeypatch.setattr(pilot, "FEWEST_ANNOUNCED_ROWS", 0)
+    rng, g = np.random.default_rng(0), np.arange(40_000) // 5
+    glmx.fit("y ~ 1 + (1|g)", pd.DataFrame({"g": g, "y": rng.poisson(np.exp(rng.normal(size=8_000)[g]))}), "poisson")
+    assert "fitted a sample of the clusters" in caplog.text
+
+
 def test_a_level_that_the_sample_lacks_is_still_estimated(piloted):
     data = simulated(7_000)
     data["arm"] = data.arm.where(~data.g.isin([0, 1, 4, 5, 6]), "rare")

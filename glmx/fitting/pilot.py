@@ -7,6 +7,7 @@ checked on every cluster.
 
 from __future__ import annotations
 
+import logging
 import math
 from dataclasses import replace
 
@@ -27,6 +28,8 @@ SHARE = 1 / 16
 FEWEST_ROWS = 30_000
 # With the points given there is less to save.
 FEWEST_ROWS_GIVEN_POINTS = 300_000
+# The few passes that remain then take seconds each, and may end before the climb has an iteration to report.
+FEWEST_ANNOUNCED_ROWS = 3_000_000
 FEWEST_CLUSTERS = 1_500
 # A sample with a larger standard error than this, on the standardised scale, is a worse start than the usual one.
 VAGUE = 0.3
@@ -44,6 +47,8 @@ def fit_from_pilot(problem: Problem, tree: Nesting, points: int | None, maxiter:
     warm = WarmStart.of(pilot)
     if warm is None or (start := warm.on(problem)) is None:
         return None
+    if problem.n_rows >= FEWEST_ANNOUNCED_ROWS:
+        logging.getLogger("glmx").warning("glmx: fitted a sample of the clusters; now fitting them all")
     likelihood = Quadrature(problem, tree, first_points(tree))
     needed, first = points or _points_for_whole(pilot, problem, tree), None
     if needed > likelihood.points:
